@@ -1,0 +1,1 @@
+"""Runs and contains the processes of jobs on one node."""

@@ -1,0 +1,1 @@
+"""The `supple` command: parse, call, print."""

@@ -1,0 +1,119 @@
+"""The commands that start, stop and inspect the cluster."""
+
+import os
+
+from supple.cli.output import parser, print_json, print_table, say
+from supple.client.cluster import Cluster, connect
+from supple.core.errors import UsageError
+from supple.formats import hostlist
+from supple.formats.text import counted, readable
+from supple.protocol.home import Home
+
+
+def up(arguments: list[str]) -> None:
+    from supple.client import daemons
+
+    command = parser("up")
+    command.add_argument("--nodes", type=int, metavar="N", help="start N agents here, named n1 to nN")
+    command.add_argument("--cpus", type=int, metavar="C", help="CPUs on each node, whatever the machine has")
+    command.add_argument("--gpus", type=int, metavar="G", help="GPUs on each node (default: those found)")
+    command.add_argument("--config", metavar="FILE", help="settings in TOML; the options above win")
+    command.add_argument("--takeover", action="store_true", help="move the cluster here from another host")
+    given = command.parse_args(arguments)
+    changes = daemons.read_config(given.config) if given.config else {}
+    changes |= {name: value for name in ("nodes", "cpus", "gpus") if (value := getattr(given, name)) is not None}
+    daemons.up(Home(), changes, given.takeover)
+    info = connect().status()
+    gpus = f" and {counted(info.gpus, 'GPU')}" if info.gpus else ""
+    say(f"up, with {counted(info.cpus, 'CPU')}{gpus} on {counted(info.nodes, 'node')}")
+
+
+def down(arguments: list[str]) -> None:
+    from supple.client import daemons
+
+    command = parser("down")
+    command.add_argument("--cancel", action="store_true", help="cancel all jobs, running and pending")
+    pending = daemons.down(Home(), command.parse_args(arguments).cancel)
+    if pending is None:
+        say("no cluster is up")
+    else:
+        say(f"down; {counted(pending, 'job')} will wait for the next `supple up`" if pending else "down")
+
+
+def status(arguments: list[str]) -> None:
+    given, cluster = parser("status", json=True).parse_args(arguments), connect()
+    info = cluster.status()
+    if given.json:
+        print_json(info)
+        return
+    rows = [
+        ("home", cluster.home.path),
+        ("controller", f"pid {info.controller_pid}"),
+        ("nodes", f"{info.nodes} up" + (f", {info.nodes_down} down" if info.nodes_down else "")),
+        ("cpus", f"{info.cpus}, {info.free_cpus} free"),
+        ("gpus", info.gpus),
+        ("jobs", f"{info.running} running, {info.pending} pending"),
+        ("problem", info.problem),
+    ]
+    print_table([row for row in rows if row[1]])
+
+
+def nodes(arguments: list[str]) -> None:
+    given = parser("nodes", json=True).parse_args(arguments)
+    found = connect().nodes()
+    if given.json:
+        print_json(found)
+        return
+    rows = [
+        (
+            node.name,
+            node.state,
+            f"{node.free_cpus}/{node.cpus}",
+            f"{node.free_memory_mib}/{node.memory_mib}",
+            f"{len(node.free_gpus)}/{len(node.gpus)}",
+            node.reason,
+        )
+        for node in found
+    ]
+    print_table([("NAME", "STATE", "FREE CPUS", "FREE MIB", "FREE GPUS", "REASON"), *rows])
+
+
+def drain(arguments: list[str]) -> None:
+    command = parser("drain")
+    command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
+    command.add_argument("--reason", default="", help="shown by `nodes` and `why`")
+    given, cluster = command.parse_args(arguments), connect()
+    for name in _known(cluster, given.nodes):
+        cluster.drain(name, readable(os.fsencode(given.reason)))
+
+
+def resume(arguments: list[str]) -> None:
+    command = parser("resume")
+    command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
+    given, cluster = command.parse_args(arguments), connect()
+    for name in _known(cluster, given.nodes):
+        cluster.resume(name)
+
+
+def repair(arguments: list[str]) -> None:
+    from supple.controller import damage
+
+    parser("repair").parse_args(arguments)
+    home = Home()
+    home.address()  # refuses a cluster that runs on another host
+    if not os.path.exists(home.file("state.db")):
+        raise UsageError(f"{home.path} holds no cluster to repair")
+    say(damage.repair(home.file("state.db")))
+
+
+def _known(cluster: Cluster, lists: list[str]) -> list[str]:
+    """All of the names or none, so that a typing mistake changes nothing."""
+    try:
+        names = hostlist.expand(",".join(lists))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    known = {node.name for node in cluster.nodes()}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"there is no node {name!r}; `supple nodes` lists them")
+    return names

@@ -1,0 +1,60 @@
+"""Copies a job's output files to this command's own output, as they grow."""
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from typing import BinaryIO
+
+from supple.client.cluster import Job
+from supple.client.connection import NoController
+
+
+class Follower:
+    def __init__(self, job: Job, files: list[tuple[bytes, bytes]] | None = None) -> None:
+        self.found = False
+        self._job = job
+        self._files = files or []
+        self._fixed = files is not None
+        self._offsets: dict[bytes, int] = {}
+
+    def tick(self) -> None:
+        if not self._files and not self._fixed:
+            self._ask()
+        self._copy_all()
+
+    def finish(self) -> None:
+        """A job that grew may have more files than it started with."""
+        if not self._fixed:
+            self._files = self._job.output_files()
+        self._copy_all()
+
+    def _ask(self) -> None:
+        with suppress(NoController):  # the wait that calls us outlasts this
+            self._files = self._job.output_files()
+
+    def _copy_all(self) -> None:
+        for output, error in self._files:
+            self._copy(output, sys.stdout.buffer)
+            if error != output:
+                self._copy(error, sys.stderr.buffer)
+
+    def _copy(self, path: bytes, target: BinaryIO) -> None:
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:
+            return
+        self.found = True
+        offset = self._offsets.get(path, 0)
+        if (
+            not stat.S_ISREG(status.st_mode)
+            or status.st_size == offset
+            or os.path.samestat(status, os.fstat(target.fileno()))
+        ):
+            return
+        with open(path, "rb") as file:
+            file.seek(offset if offset < status.st_size else 0)
+            while file.tell() < status.st_size and (chunk := file.read(1 << 20)):
+                target.write(chunk)
+            self._offsets[path] = file.tell()
+        target.flush()

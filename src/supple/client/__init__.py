@@ -1,0 +1,1 @@
+"""The Python API that every front end uses."""

@@ -1,0 +1,117 @@
+"""Calls to the controller, from any thread, across its restarts."""
+
+import os
+import select
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import TypeVar
+
+import msgspec
+
+from supple.core.errors import ClosingError, SuppleError, UsageError
+from supple.protocol import calls
+from supple.protocol.channel import Channel, dial
+from supple.protocol.home import Home
+
+T = TypeVar("T")
+
+REDIAL_SECONDS = 0.05
+TICK_SECONDS = 0.05
+_REPLIES = msgspec.msgpack.Decoder(calls.Reply)
+_ERRORS = {error.exit_status: error for error in (SuppleError, UsageError, ClosingError)}
+
+
+class NoController(SuppleError):
+    def __init__(self, home: Home, crashed: bool) -> None:
+        if crashed:
+            super().__init__(f"the controller of {home.path} has died; `supple up` restarts it, and no job is lost")
+        else:
+            super().__init__(f"no cluster is up in {home.path}; `supple up` starts one")
+        self.crashed = crashed
+
+
+class Connection:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._idle: list[Channel] = []  # a call takes one for itself, since its answer may be long in coming
+        self._pid = os.getpid()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().socket.close()
+
+    def call(self, call: calls.Call, kind: type[T], deadline: float = inf, tick: Callable[[], None] | None = None) -> T:
+        """Raises NoController if none answers; the call may then have been carried out or not."""
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self.close()
+        channel = self._take()
+        try:
+            reply = self._exchange(channel, call, deadline, tick)
+        except BaseException:
+            channel.socket.close()
+            raise
+        self._idle.append(channel)
+        if reply.status:
+            raise _ERRORS[reply.status](os.fsdecode(msgspec.msgpack.decode(reply.value)))
+        return msgspec.msgpack.decode(reply.value, type=kind)
+
+    def call_patiently(
+        self, call: calls.Call, kind: type[T], deadline: float = inf, tick: Callable[[], None] | None = None
+    ) -> T:
+        """Wait out a dead controller, as jobs do."""
+        while True:
+            try:
+                return self.call(call, kind, deadline, tick)
+            except NoController as error:
+                if not error.crashed:
+                    raise
+            _pass_time(deadline, tick)
+            time.sleep(REDIAL_SECONDS)
+
+    def _take(self) -> Channel:
+        with suppress(IndexError):
+            while _readable(channel := self._idle.pop(), 0.0):  # nothing is due, so it has been closed
+                channel.socket.close()
+            return channel
+        try:
+            address = self.home.address()
+            if address is None:
+                raise NoController(self.home, crashed=False)
+            return Channel(dial(address.socket), _REPLIES)
+        except (FileNotFoundError, ConnectionError):
+            raise NoController(self.home, crashed=True) from None
+        except PermissionError as error:
+            raise SuppleError(
+                f"the cluster in {self.home.path} is not yours ({error}); set SUPPLE_HOME to a directory of your own"
+            ) from None
+
+    def _exchange(
+        self, channel: Channel, call: calls.Call, deadline: float, tick: Callable[[], None] | None
+    ) -> calls.Reply:
+        with suppress(ConnectionError):  # reading finds out, after any reason that was given
+            channel.send(call)
+        while True:
+            while (tick or deadline < inf) and not _readable(channel, min(deadline - time.monotonic(), TICK_SECONDS)):
+                _pass_time(deadline, tick)
+            try:
+                replies: list[calls.Reply] = channel.receive()
+            except ConnectionError:
+                raise NoController(self.home, crashed=self.home.address() is not None) from None
+            if replies:
+                return replies[0]
+
+
+def _pass_time(deadline: float, tick: Callable[[], None] | None) -> None:
+    if time.monotonic() >= deadline:
+        raise TimeoutError
+    if tick:
+        tick()
+
+
+def _readable(channel: Channel, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(channel.socket, select.POLLIN)
+    return bool(poll.poll(max(seconds, 0.0) * 1000))

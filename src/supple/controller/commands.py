@@ -1,0 +1,107 @@
+"""The calls that change jobs and nodes."""
+
+from itertools import pairwise
+
+from supple.controller.ledger import Ledger
+from supple.controller.records import Entry, Process, Work
+from supple.controller.supervisor import Supervisor
+from supple.core import events
+from supple.core.errors import UsageError
+from supple.core.job import Array, Job, Run
+from supple.core.request import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, WORKERS
+from supple.protocol import calls
+
+
+class Commands:
+    def __init__(self, ledger: Ledger, supervisor: Supervisor) -> None:
+        self._ledger = ledger
+        self._supervisor = supervisor
+
+    def perform(self, call: calls.Command, now: float) -> object:
+        """Returns the value for the reply."""
+        ledger = self._ledger
+        match call:
+            case calls.Submit():
+                return self._submit(call, now).id
+            case calls.Cancel():
+                job = ledger.find_own(call.id, now).job
+                if job.ended is not None:
+                    return False
+                ledger.apply(events.Cancel(job), now)
+            case calls.Hold():
+                ledger.apply(events.Hold(ledger.find_own(call.id, now).job, call.held), now)
+            case calls.Resize():
+                self._resize(call, now)
+            case calls.Acknowledge():
+                entry, run = self._running(call.id)
+                entry.work.acknowledged = max(entry.work.acknowledged, min(call.serial, run.notices))
+            case calls.StartWorker():
+                return self._start_worker(call, now)
+            case calls.Progress():
+                self._running(call.id)[0].work.progress = call.progress
+            case calls.Drain():
+                if (node := ledger.state.machine.nodes.get(call.node)) is None:
+                    raise UsageError(f"there is no node {call.node!r}; `supple nodes` lists them")
+                ledger.apply(events.Drain(node, call.reason), now)
+                ledger.nodes_changed = True
+        return True
+
+    def _submit(self, call: calls.Submit, now: float) -> Job:
+        ledger = self._ledger
+        if call.retry and (job := ledger.find_token(call.token)):
+            return job
+        if not call.program.command:
+            raise UsageError("the job has no command")
+        array = _array(call) if call.indices else None
+        dependencies = [pair for kind, id in call.dependencies for pair in self._depend(call, kind, id, now)]
+        script = ledger.add_blob(call.script) if call.script else b""
+        work = Work(call.program, ledger.add_blob(call.environment), script, call.token)
+        event = events.Submit(ledger.shared(call.request), call.held, array, dependencies, call.any_dependency)
+        return ledger.apply(event, now, work)[0].job
+
+    def _depend(self, call: calls.Submit, kind: str, id: str, now: float) -> list[tuple[str, Job]]:
+        if kind == "singleton":
+            namesakes = (
+                entry.job for entry in self._ledger.entries.values() if entry.work.program.name == call.program.name
+            )
+            return [("afterany", job) for job in namesakes if job.parent is None]
+        if kind not in DEPENDENCY_KINDS:
+            raise UsageError(f"there is no dependency of the kind {kind!r}")
+        return [(kind, self._ledger.find_own(id, now).job)]
+
+    def _resize(self, call: calls.Resize, now: float) -> None:
+        entry = self._ledger.find(call.id)
+        effects = self._ledger.apply(events.Ask(entry.job, call.size, call.inside), now)
+        if call.inside and entry.job.run and any(isinstance(effect, events.Resize) for effect in effects):
+            entry.work.acknowledged = entry.job.run.notices  # it needs no telling of what it gave back itself
+
+    def _start_worker(self, call: calls.StartWorker, now: float) -> bool:
+        entry, run = self._running(call.id)
+        if entry.job.request.mode in (WORKERS, RESTART):
+            raise UsageError(f"Supple starts the processes of a job in {entry.job.request.mode} mode; use managed")
+        if not call.command:
+            raise UsageError("the worker has no command")
+        node = run.allocation.ranks(run.target).get(call.rank)
+        if node is None or run.ending:
+            return False
+        if not any(process.command and process.rank == call.rank for process in entry.work.processes.values()):
+            entry.work.exits.pop(call.rank, None)
+            self._supervisor.start(entry, Process(node.name, call.rank, call.command), now)
+        return True
+
+    def _running(self, id: str) -> tuple[Entry, Run]:
+        """The job's work is about to change."""
+        entry = self._ledger.find(id)
+        if entry.job.run is None:
+            raise UsageError(f"job {id} is {entry.job.state}, not running")
+        self._ledger.touch(entry)
+        return entry, entry.job.run
+
+
+def _array(call: calls.Submit) -> Array:
+    sound = all(0 <= start < stop <= 2**32 and 0 < step <= 2**32 for start, stop, step in call.indices)
+    if sound and len(call.indices) <= MAX_TASK_RANGES and call.throttle >= 0:
+        array = Array([range(*span) for span in call.indices], call.throttle)
+        if array.total <= MAX_TASKS and all(first[-1] < second[0] for first, second in pairwise(array.indices)):
+            return array
+    raise UsageError(f"an array's indices must ascend, and it may have at most {MAX_TASKS} tasks")

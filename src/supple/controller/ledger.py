@@ -1,0 +1,185 @@
+"""The core's state joined to the store: it loads the one from the other, and writes back what has changed."""
+
+import re
+from functools import lru_cache
+
+from supple.controller.records import Entry, NodeRecord, Work, to_entry, to_record, to_run
+from supple.controller.store import Changes, Store, digest
+from supple.core import events
+from supple.core.core import Core
+from supple.core.errors import UsageError
+from supple.core.job import CANCELLED, Job
+from supple.core.machine import Node
+from supple.core.request import Request
+from supple.core.state import State
+from supple.policy.policy import Policy
+
+_ID = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?")
+MIN_BLOBS_BETWEEN_SWEEPS = 64
+
+
+class Ledger:
+    def __init__(self, store: Store, policy: Policy, now: float) -> None:
+        self.store = store
+        self.policy = policy
+        self.state = State()
+        self.core = Core(self.state, policy)
+        self.entries: dict[int, Entry] = {}  # the core's jobs, and those that have ended since the last commit
+        self.identities: dict[str, str] = {}  # of each node's agent
+        self.changed: dict[int, Entry] = {}
+        self.nodes_changed = False
+        self.to_supervise: dict[int, Entry] = {}  # running jobs whose processes may have to change
+        self.shared = lru_cache(maxsize=4096)(_same)  # many jobs, one request in memory
+        self._stored_blob = lru_cache(maxsize=16)(store.blob)
+        self._new_blobs: dict[bytes, bytes] = {}
+        self._last_digests: dict[bytes, bytes] = {}  # of blobs known to be stored, by content
+        self._blobs_since_sweep = 0
+        self._load(now)
+
+    def apply(self, event: events.Event, now: float, work: Work | None = None) -> list[events.Effect]:
+        effects = self.core.handle(event, now)
+        for effect in effects:
+            job, kind = effect.job, type(effect)
+            if kind is events.Accepted:
+                self.entries[job.number] = Entry(job, work or self._task_work(job))
+            entry = self.changed[job.number] = self.entries[job.number]
+            if job.run and kind is not events.Changed:
+                self.to_supervise[job.number] = entry
+                if kind is events.Overdue:
+                    entry.work.acknowledged = job.run.notices
+        return effects
+
+    def touch(self, entry: Entry) -> None:
+        """Call after changing a running job's work."""
+        self.changed[entry.job.number] = self.to_supervise[entry.job.number] = entry
+
+    def find(self, id: str) -> Entry:
+        """Any job that ever was. For a task that has no record yet, a stand-in under its array's number."""
+        match = _ID.fullmatch(id.strip())
+        if not match:
+            raise UsageError(f"{id[:80]!r} is not a job id; ids look like 12, or 12_3 for a task of an array")
+        entry = self._by_number(int(match[1]))
+        if entry and match[2]:
+            entry = self._task(entry, int(match[2]))
+        if entry is None:
+            raise UsageError(f"there is no job {id}; `supple queue --all` lists them")
+        return entry
+
+    def find_own(self, id: str, now: float) -> Entry:
+        """Like `find`, but a waiting task gets a record of its own, so that it can be changed."""
+        entry = self.find(id)
+        job = entry.job
+        if job.parent and job.index is not None and job.number == job.parent.number and job.ended is None:
+            self.apply(events.Split(job.parent, job.index), now)
+            return self.find(id)
+        return entry
+
+    def find_token(self, token: bytes) -> Job | None:
+        for entry in reversed(self.entries.values()):
+            if entry.work.token == token:
+                return entry.job
+        record = self.store.ended_with_token(token)
+        return to_entry(record).job if record else None
+
+    def add_blob(self, data: bytes) -> bytes:
+        key = self._last_digests.get(data)
+        if key is None:
+            if len(self._last_digests) >= 16:
+                self._last_digests.clear()
+            key = self._last_digests[data] = digest(data)
+            self._new_blobs[key] = data
+        return key
+
+    def blob(self, key: bytes) -> bytes:
+        return self._new_blobs[key] if key in self._new_blobs else self._stored_blob(key)
+
+    def commit(self) -> dict[int, Entry]:
+        """Write what has changed, and return those jobs."""
+        changed, state = self.changed, self.state
+        if changed or self.nodes_changed or self._new_blobs:
+            nodes = [self._node_record(node) for node in state.machine.nodes.values()] if self.nodes_changed else None
+            jobs = [to_record(entry) for entry in changed.values()]
+            self.store.commit(Changes(state.next_number, len(state.jobs), jobs, self._new_blobs, nodes))
+            self._blobs_since_sweep += len(self._new_blobs)
+            self.changed, self._new_blobs, self.nodes_changed = {}, {}, False
+            for number, entry in changed.items():
+                if entry.job.ended is not None:
+                    del self.entries[number]
+        return changed
+
+    @property
+    def sweep_due(self) -> bool:
+        return self._blobs_since_sweep > max(MIN_BLOBS_BETWEEN_SWEEPS, len(self.entries) // 4)
+
+    def sweep_blobs(self) -> None:
+        self._blobs_since_sweep = 0
+        self._last_digests.clear()
+        works = [entry.work for entry in self.entries.values()]
+        self.store.keep_only_blobs({work.environment for work in works} | {work.script for work in works})
+
+    def _load(self, now: float) -> None:
+        state = self.state
+        state.next_number = self.store.next_number()
+        for stored in self.store.nodes():
+            node = state.machine.nodes[stored.name] = Node(stored.name, stored.cpus, stored.memory, stored.gpus)
+            node.drained, self.identities[stored.name] = stored.drained, stored.identity
+        dependent = []
+        for record in self.store.active():
+            record.request = self.shared(record.request)
+            entry = self.entries[record.number] = to_entry(record)
+            if record.run:
+                entry.job.run = to_run(record.run, record.request, state.machine)
+            if record.task and record.task[0] in self.entries:
+                entry.job.parent = self.entries[record.task[0]].job
+            if record.dependencies:
+                dependent.append((entry.job, record.dependencies))
+        for job, dependencies in dependent:
+            job.dependencies = {(kind, self.entries[number].job) for kind, number in dependencies}
+        for entry in self.entries.values():
+            state.add(entry.job, now)
+
+    def _task_work(self, task: Job) -> Work:
+        work = self.entries[task.turn[0]].work
+        return Work(work.program, work.environment, work.script)
+
+    def _by_number(self, number: int) -> Entry | None:
+        if entry := self.entries.get(number):
+            return entry
+        record = self.store.ended_job(number)
+        return to_entry(record) if record else None
+
+    def _task(self, entry: Entry, index: int) -> Entry | None:
+        parent, array = entry.job, entry.job.array
+        if array is None:
+            return None
+        if index in array.active:
+            return self.entries[array.active[index].number]
+        if array.waits(index):
+            return Entry(_stand_in(parent, index), entry.work)
+        for other in self.changed.values():
+            if other.job.parent is parent and other.job.index == index:
+                return other
+        record = self.store.ended_task(parent.number, index)
+        return to_entry(record) if record else None
+
+    def _node_record(self, node: Node) -> NodeRecord:
+        identity = self.identities.get(node.name, "")
+        return NodeRecord(node.name, node.total.cpus, node.total.memory, node.gpus, node.drained, identity)
+
+
+def _same(request: Request) -> Request:
+    return request
+
+
+def _stand_in(parent: Job, index: int) -> Job:
+    task = Job(parent.number, parent.request, parent.submitted)
+    task.make_task(parent.number, index)
+    task.parent, task.held, task.dependencies, task.reason = (
+        parent,
+        parent.held,
+        parent.dependencies,
+        parent.reason,
+    )
+    if not parent.waiting:
+        task.state, task.ended = CANCELLED, parent.ended or parent.submitted
+    return task

@@ -1,0 +1,197 @@
+"""The calls that only read. They are answered from committed state."""
+
+import os
+from bisect import bisect_right
+from math import inf
+
+import msgspec
+
+from supple.controller.agents import Links
+from supple.controller.launch import Launches
+from supple.controller.ledger import Ledger
+from supple.controller.records import Entry, to_entry
+from supple.controller.why import Reasons, explain
+from supple.core.errors import UsageError
+from supple.core.job import PENDING, RUNNING, Array, Job, Run
+from supple.core.machine import Node
+from supple.formats.text import readable
+from supple.protocol import calls
+
+PAGE_JOBS = 2500  # bounds how long one listing holds up everything else
+
+_to_json = msgspec.json.Encoder().encode
+
+
+class NotYet:
+    """The question has no answer until this job changes."""
+
+    def __init__(self, job: Job) -> None:
+        self.number = job.number
+
+
+class Questions:
+    def __init__(self, ledger: Ledger, launches: Launches, links: Links) -> None:
+        self.problem = ""
+        self._ledger = ledger
+        self._launches = launches
+        self._links = links
+
+    def answer(self, call: calls.Question, now: float) -> object:
+        find = self._ledger.find
+        match call:
+            case calls.Show():
+                return self._details(find(call.id))
+            case calls.Wait():
+                entry = find(call.id)
+                return NotYet(entry.job) if entry.job.ended is None else self._details(entry)
+            case calls.Why():
+                return explain(self._ledger, find(call.id).job, now)
+            case calls.Outputs():
+                return self._outputs(find(call.id))
+            case calls.Watch():
+                job, run = self._running(call.id)
+                return _size(job, run) if run.notices > call.seen else NotYet(job)
+            case calls.Granted():
+                job, run = self._running(call.id)
+                return NotYet(job) if run.asking else _size(job, run)
+            case calls.WaitWorker():
+                return self._worker_exit(call)
+            case calls.ListJobs():
+                return self._page(call)
+            case calls.Nodes():
+                return [self._node(node) for node in self._ledger.state.machine.nodes.values()]
+        return self._status()
+
+    def _info(self, entry: Entry, reasons: Reasons | None) -> calls.JobInfo:
+        job, work, request = entry.job, entry.work, entry.job.request
+        return calls.JobInfo(
+            job.id,
+            readable(work.program.name),
+            self._launches.user,
+            job.state,
+            reasons.of(job) if reasons and job.waiting else job.reason,
+            job.sizes[-1][1] if job.sizes else 0,
+            job.hosts,
+            job.exit_code if job.ended is not None else None,
+            work.restarts,
+            job.submitted,
+            job.started,
+            job.ended,
+            [calls.SizeChange(*change) for change in job.sizes] if job.sizes else [],
+            request.describe_sizes(),
+            request.mode or None,
+            request.limit if request.limit < inf else None,
+            work.progress,
+            _tasks(job.array) if job.array else None,
+        )
+
+    def _details(self, entry: Entry) -> calls.JobDetails:
+        job, program = entry.job, entry.work.program
+        info = self._info(entry, Reasons(self._ledger) if job.waiting else None)
+        allocation = job.run.allocation if job.run else None
+        return calls.JobDetails(  # type: ignore[call-arg]
+            *msgspec.structs.astuple(info),
+            [readable(word) for word in program.command],
+            readable(program.workdir),
+            allocation.size * job.request.cpus if allocation else 0,
+            [gpu for node in allocation.held for gpu in allocation.gpus_on(node, 0, job.request.largest)]
+            if allocation
+            else [],
+        )
+
+    def _page(self, call: calls.ListJobs) -> calls.Page:
+        ledger = self._ledger
+        numbers = list(ledger.entries)
+        first = bisect_right(numbers, call.after)
+        entries = [ledger.entries[number] for number in numbers[first : first + PAGE_JOBS]]
+        if call.ended:
+            entries += map(to_entry, ledger.store.ended_after(call.after, PAGE_JOBS))
+            entries = sorted(entries, key=lambda entry: entry.job.number)[:PAGE_JOBS]
+        reasons = Reasons(ledger)
+        rows = []
+        for entry in entries:
+            array = entry.job.array
+            # An array's own row stands for the tasks that have no row yet.
+            if array is None or array.waiting or (call.ended and array.unsplit):
+                rows.append(row := self._info(entry, reasons))
+                if array and array.waiting:
+                    row.state = PENDING
+        return calls.Page(_to_json(rows), entries[-1].job.number if len(entries) == PAGE_JOBS else 0)
+
+    def _outputs(self, entry: Entry) -> list[tuple[bytes, bytes]]:
+        """Each pair of output and error file that the job may have written."""
+        job, program = entry.job, entry.work.program
+        patterns = (program.output or b"%") + program.error
+        if job.array and b"%" in patterns.replace(b"%%", b""):
+            first = job.array.indices[0][0]
+            raise UsageError(f"each task of array {job.id} has its own output; name one, such as {job.id}_{first}")
+        if job.started is None:
+            return []
+        ranks = range(max((size for _, size, _ in job.sizes), default=1)) if b"t" in patterns else (0,)
+        pairs = (self._launches.outputs(entry, node, rank) for node in job.hosts or ("",) for rank in ranks)
+        return list(dict.fromkeys(pairs))
+
+    def _worker_exit(self, call: calls.WaitWorker) -> int | NotYet:
+        entry = self._ledger.find(call.id)
+        if any(process.command and process.rank == call.rank for process in entry.work.processes.values()):
+            return NotYet(entry.job)
+        if call.rank not in entry.work.exits:
+            raise UsageError(f"job {call.id} has started no worker of rank {call.rank}")
+        return entry.work.exits[call.rank]
+
+    def _running(self, id: str) -> tuple[Job, Run]:
+        job = self._ledger.find(id).job
+        if job.run is None:
+            raise UsageError(f"job {id} is {job.state}, not running")
+        return job, job.run
+
+    def _node(self, node: Node) -> calls.NodeInfo:
+        if not node.up:
+            state = "down"
+        elif node.drained is not None:
+            state = "draining" if node.busy else "drained"
+        else:
+            state = "idle" if not node.busy else "mixed" if node.free.cpus else "allocated"
+        return calls.NodeInfo(
+            node.name,
+            state,
+            node.total.cpus,
+            self._links.pids.get(node.name),
+            node.free.cpus,
+            node.total.memory,
+            node.free.memory,
+            node.gpus,
+            node.free_gpus,
+            node.drained or "",
+        )
+
+    def _status(self) -> calls.ClusterInfo:
+        state = self._ledger.state
+        up = [node for node in state.machine.nodes.values() if node.up]
+        return calls.ClusterInfo(
+            controller_pid=os.getpid(),
+            nodes=len(up),
+            cpus=sum(node.total.cpus for node in up),
+            pending=state.pending,
+            running=state.running,
+            free_cpus=state.machine.free_cpus,
+            gpus=sum(node.total.gpus for node in up),
+            nodes_down=len(state.machine.nodes) - len(up),
+            problem=self.problem,
+        )
+
+
+def _tasks(array: Array) -> dict[str, int]:
+    counts = {
+        PENDING: array.waiting + len(array.active) - array.running,
+        RUNNING: array.running,
+    } | array.outcomes
+    return {state: count for state, count in counts.items() if count}
+
+
+def _size(job: Job, run: Run) -> calls.SizeInfo:
+    notice = run.notice
+    hosts = [node.name for node in run.allocation.layout(run.target)]
+    cause = notice.cause if notice else job.sizes[-1][2]
+    deadline = notice.deadline if notice and notice.deadline < inf else None
+    return calls.SizeInfo(run.notices, run.target, hosts, cause, deadline, run.asked, job.request.malleable)

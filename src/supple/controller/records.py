@@ -1,0 +1,174 @@
+"""The stored form of jobs and nodes. Fields go by name, so one can be added with a default."""
+
+from math import inf
+
+from msgspec import Struct
+
+from supple.core.allocation import Allocation, Block
+from supple.core.job import PENDING, Array, Job, Notice, Run
+from supple.core.machine import Machine
+from supple.core.request import Request
+from supple.protocol.calls import Program
+
+Span = tuple[int, int, int]
+
+
+class Process(Struct, omit_defaults=True, gc=False):
+    """One launch that has been ordered and is not known to have ended."""
+
+    node: str
+    rank: int = 0
+    command: list[bytes] | None = None  # of a worker that the job started; otherwise the job's own
+    signal: int = 0  # set once it has been told to stop
+    deadline: float = inf
+
+
+class Work(Struct, omit_defaults=True, gc=False):
+    """What the controller knows of a job beyond what the core does."""
+
+    program: Program
+    environment: bytes  # digests of blobs
+    script: bytes = b""
+    token: bytes = b""
+    processes: dict[int, Process] = {}  # by serial
+    launches: int = 0
+    opened: bool = False  # a process has opened the output, so later ones must not empty it
+    restarts: int = 0
+    failures: int = 0
+    acknowledged: int = 0  # the latest notice that the job has answered or missed
+    exits: dict[int, int] = {}  # of the workers that the job started, by rank
+    last_exit: float = 0.0
+    progress: float | None = None
+
+
+class Entry:
+    __slots__ = ("job", "work")
+
+    def __init__(self, job: Job, work: Work) -> None:
+        self.job = job
+        self.work = work
+
+
+class ArrayRecord(Struct, gc=False):
+    indices: list[Span]
+    throttle: int
+    unsplit: list[Span]
+    waiting: int
+    outcomes: dict[str, int]
+
+
+class RunRecord(Struct, omit_defaults=True, gc=False):
+    blocks: list[tuple[str, int, int, list[str]]]  # node, first rank, units, GPUs
+    node_gpus: dict[str, list[str]] = {}
+    notice: tuple[int, str, float] | None = None
+    notices: int = 0
+    asked: int = 0
+    asking: bool = False
+    growable: bool = True
+    ending: str = ""
+    pace: float = 1.0
+    clock_used: float = 0.0
+    clock_since: float = inf
+
+
+class JobRecord(Struct, omit_defaults=True, gc=False):
+    number: int
+    request: Request
+    work: Work
+    submitted: float
+    state: str = PENDING
+    reason: str = ""
+    started: float | None = None
+    ended: float | None = None
+    exit_code: int | None = None
+    held: bool = False
+    dependencies: tuple[tuple[str, int], ...] = ()
+    any_dependency: bool = False
+    array: ArrayRecord | None = None
+    task: tuple[int, int] | None = None  # its array's number, and its index
+    sizes: list[tuple[float, int, str]] = []
+    hosts: tuple[str, ...] = ()
+    run: RunRecord | None = None
+
+
+class NodeRecord(Struct):
+    name: str
+    cpus: int
+    memory: int
+    gpus: list[str]
+    drained: str | None
+    identity: str
+
+
+def to_record(entry: Entry) -> JobRecord:
+    job = entry.job
+    return JobRecord(
+        job.number,
+        job.request,
+        entry.work,
+        job.submitted,
+        job.state,
+        job.reason,
+        job.started,
+        job.ended,
+        job.exit_code,
+        job.held,
+        tuple([(kind, other.number) for kind, other in job.dependencies]) if job.dependencies else (),
+        job.any_dependency,
+        _array_record(job.array) if job.array else None,
+        None if job.index is None else (job.turn[0], job.index),
+        job.sizes,
+        job.hosts,
+        _run_record(job.run) if job.run else None,
+    )
+
+
+def to_entry(record: JobRecord) -> Entry:
+    """The job by itself. Its array, dependencies and allocation refer to others, and are linked later."""
+    job = Job(record.number, record.request, record.submitted)
+    job.state, job.reason, job.held = record.state, record.reason, record.held
+    job.started, job.ended, job.exit_code = record.started, record.ended, record.exit_code
+    job.any_dependency, job.sizes, job.hosts = record.any_dependency, record.sizes, record.hosts
+    if record.task:
+        job.make_task(*record.task)
+    if stored := record.array:
+        array = job.array = Array([range(*span) for span in stored.indices], stored.throttle)
+        array.unsplit = [range(*span) for span in stored.unsplit]
+        array.waiting, array.outcomes = stored.waiting, stored.outcomes
+    return Entry(job, record.work)
+
+
+def to_run(record: RunRecord, request: Request, machine: Machine) -> Run:
+    run = Run(Allocation(request))
+    shared = dict(record.node_gpus)
+    for name, rank, units, gpus in record.blocks:
+        run.allocation.add(machine, Block(machine.nodes[name], rank, units, gpus), shared.pop(name, []))
+    run.notice = Notice(*record.notice) if record.notice else None
+    run.notices, run.asked, run.asking = record.notices, record.asked, record.asking
+    run.growable, run.ending = record.growable, record.ending
+    run.pace, run.clock_used, run.clock_since = record.pace, record.clock_used, record.clock_since
+    return run
+
+
+def _array_record(array: Array) -> ArrayRecord:
+    return ArrayRecord(_spans(array.indices), array.throttle, _spans(array.unsplit), array.waiting, array.outcomes)
+
+
+def _run_record(run: Run) -> RunRecord:
+    return RunRecord(
+        [(block.node.name, block.rank, block.units, block.gpus) for block in run.allocation.blocks],
+        {node.name: gpus for node, gpus in run.allocation.node_gpus.items()},
+        (run.notice.size, run.notice.cause, run.notice.deadline) if run.notice else None,
+        run.notices,
+        run.asked,
+        run.asking,
+        run.growable,
+        run.ending,
+        run.pace,
+        run.clock_used,
+        run.clock_since,
+    )
+
+
+def _spans(ranges: list[range]) -> list[Span]:
+    return [(part.start, part.stop, part.step) for part in ranges]

@@ -1,0 +1,222 @@
+"""Puts into words why a job waits. The judgement itself is the policy's."""
+
+from bisect import bisect_left
+from math import inf
+
+from msgspec.structs import replace
+
+from supple.controller.ledger import Ledger
+from supple.core.feasibility import impossibility
+from supple.core.job import Job
+from supple.core.machine import units_when_empty
+from supple.core.plan import BUSY, RESERVED, SHRINKING, THROTTLED, Wait
+from supple.core.request import Request
+from supple.core.state import State
+from supple.formats.text import counted, duration, listed, moment
+from supple.protocol.calls import Amounts, Explanation
+
+HELD = "held"
+DEPENDENCY = "dependency"
+DRAINED = "drained"
+DOWN = "down"
+IMPOSSIBLE = "impossible"
+NO_NODES = "no nodes"
+
+
+class Reasons:
+    """One word for each waiting job, from the last pass: cheap enough for a whole listing."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._state = ledger.state
+        self._waits = ledger.core.plan.waits
+        self._by_request = {job.request: wait.kind for job, wait in self._waits.items() if wait.kind == RESERVED}
+
+    def of(self, job: Job) -> str:
+        if job.held:
+            return HELD
+        if job.dependencies:
+            return DEPENDENCY
+        array = (job.parent or job).array
+        if array and 0 < array.throttle <= array.running:
+            return THROTTLED
+        if job in self._waits and self._waits[job].kind == SHRINKING:
+            return SHRINKING
+        reason = self._by_request.get(job.request)
+        if reason is None:
+            reason = self._by_request[job.request] = _node_trouble(self._state, job.request) or BUSY
+        return reason
+
+
+def _node_trouble(state: State, request: Request) -> str:
+    machine = state.machine
+    if machine.usable_for(request):
+        return ""
+    if not machine.nodes:
+        return NO_NODES
+    if impossibility(machine, request):
+        return IMPOSSIBLE
+    undrained = (node for node in machine.nodes.values() if node.drained is None)
+    return DOWN if units_when_empty(request, undrained) >= request.smallest else DRAINED
+
+
+def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
+    if not job.waiting:
+        return _not_waiting(ledger, job)
+    state, request, reason = ledger.state, job.request, Reasons(ledger).of(job)
+    usable = [node.free for node in state.machine.nodes.values() if node.usable]
+    nodes = max(request.min_nodes, -(-request.smallest // request.units_per_node))
+    why = Explanation(
+        job.id, "pending", reason, "", waiting_helps=reason not in (HELD, DRAINED, DOWN, IMPOSSIBLE, NO_NODES)
+    )
+    why.free = Amounts(state.machine.free_cpus, sum(free.memory for free in usable), sum(free.gpus for free in usable))
+    why.needs = Amounts(
+        request.smallest * request.cpus,
+        request.smallest * request.memory + nodes * request.node_memory,
+        request.smallest * request.gpus + nodes * request.node_gpus,
+    )
+    if reason == HELD:
+        why.message = f"It is held: {job.reason}." if job.reason else "It is held."
+        why.advice = f"`supple release {job.id}` lets it start."
+    elif reason == DEPENDENCY:
+        _dependencies(why, job)
+    elif reason == THROTTLED:
+        _throttle(why, job.parent or job)
+    elif why.waiting_helps:
+        _resources(why, ledger, job, now)
+    else:
+        _nodes(why, state, request)
+    return why
+
+
+def _not_waiting(ledger: Ledger, job: Job) -> Explanation:
+    why = Explanation(job.id, job.state, job.state, f"It is {job.state}.", waiting_helps=False)
+    if job.ended is not None:
+        why.message = f"It ended as {job.state} at {moment(job.ended)}" + (f": {job.reason}." if job.reason else ".")
+    elif run := job.run:
+        why.message = f"It is running at size {run.allocation.size} of {job.request.describe_sizes()}."
+        if run.ending:
+            why.message += f" It will be {run.ending} once its processes are gone."
+        elif run.notice:
+            why.message += f" It has been told to go to size {run.notice.size}: {run.notice.cause}."
+        elif run.asked:
+            why.message += f" Size {run.asked} was requested."
+        if down := [node.name for node in run.allocation.held if not node.up]:
+            why.nodes, why.advice = down, f"The agent of {listed(down)} is gone; `supple up` starts it again."
+    return why
+
+
+def _dependencies(why: Explanation, job: Job) -> None:
+    pairs = sorted(job.dependencies or (), key=lambda pair: pair[1].number)
+    verbs = {"after": "start", "afterok": "complete", "afternotok": "fail", "afterany": "end"}
+    why.jobs = [other.id for _, other in pairs]
+    conditions = [f"job {other.id} ({other.state}) to {verbs[kind]}" for kind, other in pairs]
+    which = "any one of " if job.any_dependency and len(pairs) > 1 else ""
+    why.message = f"It waits on {which}{counted(len(pairs), 'dependency').replace('ys', 'ies')}: {listed(conditions)}."
+    why.advice = f"`supple why {why.jobs[0]}` says what that job is doing."
+
+
+def _throttle(why: Explanation, parent: Job) -> None:
+    assert parent.array is not None
+    array = parent.array
+    why.jobs = [task.id for task in array.active.values() if task.run]
+    why.message = (
+        f"Array {parent.id} is throttled to {counted(array.throttle, 'task')} at once, and has "
+        f"{array.running} running ({listed(why.jobs)}) and {array.waiting + len(array.active) - array.running} waiting."
+    )
+    why.advice = f"The next starts when one ends; a throttle above %{array.throttle} would run more at once."
+
+
+def _nodes(why: Explanation, state: State, request: Request) -> None:
+    nodes = state.machine.nodes.values()
+    if why.reason == NO_NODES:
+        why.message, why.advice = "The cluster has no nodes.", "`supple up --nodes 1` uses this machine."
+    elif why.reason == IMPOSSIBLE:
+        why.message = f"The cluster has changed, and {impossibility(state.machine, request)}."
+        why.advice = "Cancel it and ask for less, or add nodes with `supple up --nodes`."
+    else:
+        unusable = [
+            node for node in nodes if units_when_empty(replace(request, min_nodes=1), [node]) and not node.usable
+        ]
+        blamed = [node for node in unusable if (node.drained is not None) == (why.reason == DRAINED)]
+        why.nodes = [node.name for node in blamed]
+        named = [f"{node.name} ({node.drained})" if node.drained else node.name for node in blamed]
+        most = units_when_empty(request, (node for node in nodes if node.usable))
+        why.message = (
+            f"It needs size {request.smallest}, and the nodes in service hold at most {most}, even when idle. "
+            f"{why.reason.capitalize()}: {listed(named)}."
+        )
+        fix = f"supple resume {' '.join(why.nodes[:5])}" if why.reason == DRAINED else "supple up"
+        why.advice = f"`{fix}` puts them back in service."
+
+
+def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
+    assert why.needs is not None and why.free is not None
+    wait = ledger.policy.explain(ledger.state, now, job)
+    if wait is None:
+        why.reason, why.message = (
+            "queued",
+            "It fits now, and starts when the scheduler reaches its place in the queue.",
+        )
+        return
+    why.reason, why.jobs = wait.kind, [other.id for other in wait.jobs]
+    why.until = wait.until if wait.until < inf else None
+    by = f"{moment(wait.until)} (in {duration(max(wait.until - now, 0))})" if why.until else ""
+    amounts = f"It needs {_amounts(why.needs, why.needs)}; free now: {_amounts(why.free, why.needs)}"
+    others = f"job{'s' * (len(why.jobs) > 1)} {listed(why.jobs)}"
+    if wait.kind == SHRINKING:
+        why.message = f"{amounts}. Room is being made by shrinking {others}" + (f", by {by}." if by else ".")
+    elif wait.kind == RESERVED:
+        when = f"by {by}" if by else "when jobs that have no time limit end"
+        why.message = f"{amounts}, but reserved for the earlier {others}, which starts {when}."
+        if limit := _limit_advice(why, wait):
+            why.advice = f"With {limit} it would start now."
+    else:
+        spread = ", but not on the nodes where it needs them" if _covers(why.free, why.needs) else ""
+        when = (
+            f"By their time limits there is room by {by}"
+            if by
+            else "Not all have a time limit, so no time can be given"
+        )
+        why.message = f"{amounts}{spread}. The cluster is busy with {others}. {when}."
+        _size_advice(why, ledger, job, now)
+
+
+def _amounts(amounts: Amounts, needs: Amounts) -> str:
+    parts = [counted(amounts.cpus, "CPU")]
+    parts += [f"{amounts.memory_mib} MiB of memory"] if needs.memory_mib else []
+    parts += [counted(amounts.gpus, "GPU")] if needs.gpus else []
+    return " and ".join(parts)
+
+
+def _covers(free: Amounts, needs: Amounts) -> bool:
+    return free.cpus >= needs.cpus and free.memory_mib >= needs.memory_mib and free.gpus >= needs.gpus
+
+
+def _limit_advice(why: Explanation, wait: Wait) -> str:
+    if wait.limit == inf:
+        return "any time limit (-t)"
+    # The gap narrows while the user reads this, so leave time to act on it.
+    seconds = int((wait.limit - 30) // 60 * 60 if wait.limit >= 120 else wait.limit * 0.75)
+    if seconds < 1:
+        return ""
+    why.start_now_limit_s = seconds
+    return f"a time limit of at most {duration(seconds)} (-t {duration(seconds)})"
+
+
+def _size_advice(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
+    """Ask the policy about smaller jobs, submitted now."""
+
+    def judge(size: int) -> Wait | None:
+        smaller = replace(job.request, smallest=size, largest=size, preferred=size, choices=(), min_nodes=1)
+        return ledger.policy.explain(ledger.state, now, Job(ledger.state.next_number, smaller, now))
+
+    def blocked(size: int) -> bool:
+        wait = judge(size)
+        return wait is not None and wait.kind not in (SHRINKING, RESERVED)
+
+    if size := bisect_left(range(1, job.request.smallest), True, key=blocked):
+        wait = judge(size)
+        limit = _limit_advice(why, wait) if wait and wait.kind == RESERVED else None
+        if limit != "":
+            why.start_now_size = size
+            why.advice = f"In its place, a job of size {size}{f' with {limit}' if limit else ''} would start now."

@@ -1,0 +1,110 @@
+"""What a running job holds. It grows at the end and shrinks from the end, so rank 0 never moves."""
+
+from supple.core.machine import Layout, Machine, Node
+from supple.core.request import Request
+
+
+class Block:
+    """Units with consecutive ranks on one node, and their GPUs in the same order."""
+
+    __slots__ = ("gpus", "node", "rank", "units")
+
+    def __init__(self, node: Node, rank: int, units: int, gpus: list[str]) -> None:
+        self.node = node
+        self.rank = rank
+        self.units = units
+        self.gpus = gpus
+
+
+class Allocation:
+    __slots__ = ("blocks", "held", "node_gpus", "request", "size")
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.size = 0
+        self.blocks: list[Block] = []
+        self.held: Layout = {}
+        self.node_gpus: dict[Node, list[str]] = {}
+
+    def layout(self, size: int) -> Layout:
+        """Where its first `size` units are. The caller must not change the result."""
+        if size >= self.size:
+            return self.held
+        layout: Layout = {}
+        for block in self.blocks:
+            if size <= 0:
+                break
+            layout[block.node] = layout.get(block.node, 0) + min(block.units, size)
+            size -= block.units
+        return layout
+
+    def ranks(self, size: int) -> dict[int, Node]:
+        """The node of each of its first `size` units."""
+        ranks: dict[int, Node] = {}
+        for block in self.blocks:
+            for rank in range(block.rank, block.rank + min(block.units, size - len(ranks))):
+                ranks[rank] = block.node
+        return ranks
+
+    def gpus_on(self, node: Node, first: int, last: int) -> list[str]:
+        """The GPUs that the ranks from `first` up to `last` may use on a node."""
+        gpus = list(self.node_gpus.get(node, ()))
+        each = self.request.gpus
+        for block in self.blocks:
+            if each and block.node is node:
+                gpus += block.gpus[max(first - block.rank, 0) * each : max(last - block.rank, 0) * each]
+        return gpus
+
+    def grow(self, machine: Machine, layout: Layout) -> None:
+        request = self.request
+        for node, units in layout.items():
+            rank = self.blocks[-1].rank + self.blocks[-1].units if self.blocks else 0
+            shared = 0 if node in self.held else request.node_gpus
+            gpus = node.free_gpus[: shared + units * request.gpus]
+            self.add(machine, Block(node, rank, units, gpus[shared:]), gpus[:shared])
+
+    def add(self, machine: Machine, block: Block, node_gpus: list[str]) -> None:
+        node = block.node
+        if node_gpus:
+            self.node_gpus[node] = node_gpus
+        for gpu in block.gpus + node_gpus:
+            node.free_gpus.remove(gpu)
+        self.blocks.append(block)
+        self._hold(machine, node, block.units)
+
+    def shrink(self, machine: Machine, size: int) -> None:
+        while self.size > size:
+            block = self.blocks[-1]
+            self._cut(machine, len(self.blocks) - 1, max(block.units - (self.size - size), 0), block.units)
+
+    def drop(self, machine: Machine, rank: int) -> None:
+        for position, block in enumerate(self.blocks):
+            if block.rank <= rank < block.rank + block.units:
+                self._cut(machine, position, rank - block.rank, rank - block.rank + 1)
+                return
+
+    def _cut(self, machine: Machine, position: int, first: int, last: int) -> None:
+        """Free the units from `first` up to `last` of one block."""
+        block = self.blocks[position]
+        node, each = block.node, self.request.gpus
+        rest = []
+        if first:
+            rest.append(Block(node, block.rank, first, block.gpus[: first * each]))
+        if last < block.units:
+            rest.append(Block(node, block.rank + last, block.units - last, block.gpus[last * each :]))
+        self.blocks[position : position + 1] = rest
+        self._hold(machine, node, first - last)
+        freed = block.gpus[first * each : last * each]
+        if node not in self.held:
+            freed += self.node_gpus.pop(node, [])
+        if freed:
+            node.free_gpus = [gpu for gpu in node.gpus if gpu in freed or gpu in node.free_gpus]
+
+    def _hold(self, machine: Machine, node: Node, more: int) -> None:
+        held = self.held.get(node, 0)
+        machine.set_free(node, node.free.after(self.request, held, held + more))
+        self.size += more
+        if held + more:
+            self.held[node] = held + more
+        else:
+            del self.held[node]

@@ -1,0 +1,137 @@
+"""The one entry point through which state changes."""
+
+from supple.core import events
+from supple.core.errors import UsageError
+from supple.core.events import Effect, Event
+from supple.core.job import TIMEOUT, Job, Run
+from supple.core.lifecycle import Lifecycle
+from supple.core.machine import Node
+from supple.core.plan import Plan, Planner, grow_problem, shrink_problem, start_problem
+from supple.core.resizing import Resizing
+from supple.core.state import State
+
+
+class Core:
+    def __init__(self, state: State, planner: Planner) -> None:
+        self.state = state
+        self.planner = planner
+        self.plan = Plan()  # the last one, with its reasons
+        self._stale = True  # something has happened since that plan was made
+        self._effects: list[Effect] = []
+        self._lifecycle = Lifecycle(state, self._effects)
+        self._resizing = Resizing(state, self._effects)
+
+    def handle(self, event: Event, now: float) -> list[Effect]:
+        """Apply an event and return its effects. One that is refused raises UsageError and changes nothing."""
+        if isinstance(event, events.Schedule):
+            self._schedule(now)
+        else:
+            self._apply(event, now)
+            self._stale = True
+        self._lifecycle.inform_dependents(now)
+        effects = self._effects.copy()
+        self._effects.clear()
+        return effects
+
+    def next_pass(self, now: float) -> float:
+        """When the driver must send Schedule, at the latest."""
+        if self._stale:
+            return now
+        return min(self.plan.wake, self.state.expiries.first, self._resizing.next_deadline)
+
+    def _apply(self, event: Event, now: float) -> None:
+        lifecycle, resizing = self._lifecycle, self._resizing
+        if isinstance(event, events.Submit):
+            lifecycle.submit(event, now)
+        elif isinstance(event, events.Exited):
+            lifecycle.exit(event, _run(event.job), now)
+        elif isinstance(event, events.Ended):
+            lifecycle.end(event.job, _run(event.job), event.time)
+        elif isinstance(event, events.Began):
+            resizing.begin(event.job, _run(event.job), event.time, now)
+        elif isinstance(event, events.Settled):
+            resizing.settle(event.job, _run(event.job), now)
+        elif isinstance(event, events.UnitDone):
+            resizing.retire_unit(event.job, _run(event.job), event.rank, now)
+        elif isinstance(event, events.Ask):
+            resizing.ask(event, now)
+        elif isinstance(event, events.Split):
+            lifecycle.split(event.job, event.index, now)
+        elif isinstance(event, events.Hold):
+            lifecycle.hold(event.job, event.held)
+        elif isinstance(event, events.Cancel):
+            lifecycle.cancel(event.job, now, "cancelled on request")
+        else:
+            self._change_node(event)
+
+    def _change_node(self, event: Event) -> None:
+        nodes = self.state.machine.nodes
+        if isinstance(event, events.NodeUp):
+            nodes[event.name] = _joined(nodes.get(event.name), event)
+        elif isinstance(event, events.NodeDown):
+            event.node.up = False
+            if event.remove and not event.node.busy:
+                del nodes[event.node.name]
+        elif isinstance(event, events.Drain):
+            event.node.drained = event.reason
+        else:
+            raise TypeError(f"unknown event {event!r}")
+        self.state.machine.refresh()
+
+    def _schedule(self, now: float) -> None:
+        state = self.state
+        while state.expiries.first <= now:
+            job = state.expiries.entries[0][2]
+            self._lifecycle.stop(job, _run(job), TIMEOUT, "reached its time limit", now)
+        self._resizing.force_overdue(now)
+        self.plan = self.planner.plan(state, now)
+        self._stale = False
+        self._commit(self.plan, now)
+        self._resizing.answer_requests(self.plan)
+
+    def _commit(self, plan: Plan, now: float) -> None:
+        """Check each step against the real state, so that one bad step costs only its own job."""
+        for job, (size, cause) in plan.shrinks.items():
+            if problem := shrink_problem(job, size):
+                plan.faults[job] = problem
+            else:
+                self._resizing.shrink(job, _run(job), size, cause, now)
+        for job, layout in plan.starts:
+            if problem := start_problem(self.state, job, layout):
+                plan.faults[job] = problem
+            else:
+                self._lifecycle.start(job, layout, now)
+                # A start can release dependents, and an elastic newcomer can make room for others.
+                self._stale |= bool(job.request.mode) or (job.parent or job) in self.state.dependents
+                self._stale |= job in self.state.dependents
+        for job, layout in plan.grows.items():
+            if problem := grow_problem(job, layout):
+                plan.faults[job] = problem
+            else:
+                self._resizing.grow(job, _run(job), layout, now)
+        for job, problem in plan.faults.items():
+            self._set_aside(job, f"the scheduler could not plan it: {problem}")
+
+    def _set_aside(self, job: Job, reason: str) -> None:
+        if job.waiting and not job.held:
+            self._lifecycle.hold(job, True, reason)
+            self._stale = True
+        elif job.run and not job.run.ending:
+            job.run.growable, job.reason = False, reason
+            self._effects.append(events.Changed(job))
+
+
+def _run(job: Job) -> Run:
+    assert job.run is not None, f"job {job.id} is {job.state}; its sizes were {job.sizes[-5:]}"
+    return job.run
+
+
+def _joined(known: Node | None, event: events.NodeUp) -> Node:
+    node = Node(event.name, event.cpus, event.memory, event.gpus)
+    if known and known.busy:
+        if (known.total.cpus, known.gpus) != (event.cpus, event.gpus):
+            raise UsageError(f"node {event.name} has running jobs, so its CPUs and GPUs cannot change")
+        node = known
+    node.drained = known.drained if known else None
+    node.up = True
+    return node

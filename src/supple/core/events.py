@@ -1,0 +1,149 @@
+"""What a driver tells the core, and what the core tells it back."""
+
+from dataclasses import dataclass, field
+
+from supple.core.job import Array, Job
+from supple.core.machine import Node
+from supple.core.request import Request
+
+
+class Event:
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class Schedule(Event):
+    """Enforce the deadlines that have passed, then ask the policy for a plan and commit it."""
+
+
+@dataclass(slots=True)
+class Submit(Event):
+    request: Request
+    held: bool = False
+    array: Array | None = None
+    dependencies: list[tuple[str, Job]] = field(default_factory=list)
+    any_dependency: bool = False
+
+
+@dataclass(slots=True)
+class Split(Event):
+    """Give one waiting task of an array a record of its own."""
+
+    job: Job
+    index: int
+
+
+@dataclass(slots=True)
+class Hold(Event):
+    job: Job
+    held: bool
+
+
+@dataclass(slots=True)
+class Cancel(Event):
+    job: Job
+
+
+@dataclass(slots=True)
+class Ask(Event):
+    """A request for a size, from the job itself or from outside. 0 leaves the size to the scheduler."""
+
+    job: Job
+    size: int
+    inside: bool
+
+
+@dataclass(slots=True)
+class Began(Event):
+    """The job's program has really started, or started again. Its clock runs from `time`."""
+
+    job: Job
+    time: float
+
+
+@dataclass(slots=True)
+class Settled(Event):
+    """The job has done as its latest notice said, and nothing runs on the departing units."""
+
+    job: Job
+
+
+@dataclass(slots=True)
+class UnitDone(Event):
+    """One copy of a `workers` job has run out of work."""
+
+    job: Job
+    rank: int
+
+
+@dataclass(slots=True)
+class Exited(Event):
+    """The job's result is known, though some of its processes may remain."""
+
+    job: Job
+    exit_code: int | None
+    error: str = ""
+    stopped: bool = False  # it ended after being told to
+
+
+@dataclass(slots=True)
+class Ended(Event):
+    """All of the job's processes are gone, since `time`."""
+
+    job: Job
+    time: float
+
+
+@dataclass(slots=True)
+class NodeUp(Event):
+    name: str
+    cpus: int
+    memory: int
+    gpus: list[str]
+
+
+@dataclass(slots=True)
+class NodeDown(Event):
+    node: Node
+    remove: bool = False
+
+
+@dataclass(slots=True)
+class Drain(Event):
+    node: Node
+    reason: str | None  # None resumes it
+
+
+@dataclass(slots=True)
+class Effect:
+    """Each effect also means that the job's record has changed."""
+
+    job: Job
+
+
+class Accepted(Effect):
+    """A new job, or a task split from its array."""
+
+
+class Changed(Effect):
+    """Nothing to do but store it."""
+
+
+class Start(Effect):
+    """Run it on its allocation, and answer with Began."""
+
+
+class Resize(Effect):
+    """Deliver its notice, and answer with Settled."""
+
+
+class Overdue(Effect):
+    """Its notice's deadline has passed: end the departing units by force."""
+
+
+class Stop(Effect):
+    """End its processes, and answer with Ended."""
+
+
+class Finished(Effect):
+    """It has reached its last state, and the core has forgotten it."""

@@ -1,0 +1,123 @@
+"""Nodes, what is free on them, and how much of a request fits there."""
+
+from collections.abc import Iterable
+
+from supple.core.request import Request
+
+
+class Resources:
+    """An amount on one node. Never changed in place, so that plans can share it."""
+
+    __slots__ = ("cpus", "gpus", "memory")
+
+    def __init__(self, cpus: int, memory: int, gpus: int) -> None:
+        self.cpus = cpus
+        self.memory = memory
+        self.gpus = gpus
+
+    def after(self, request: Request, held: int, units: int) -> "Resources":
+        """What is left when a job that holds `held` units on this node holds `units` instead."""
+        more = units - held
+        joins = (units > 0) - (held > 0)
+        return Resources(
+            self.cpus - more * request.cpus,
+            self.memory - more * request.memory - joins * request.node_memory,
+            self.gpus - more * request.gpus - joins * request.node_gpus,
+        )
+
+    def within(self, other: "Resources") -> "Resources":
+        return Resources(min(self.cpus, other.cpus), min(self.memory, other.memory), min(self.gpus, other.gpus))
+
+    @property
+    def overdrawn(self) -> bool:
+        return self.cpus < 0 or self.memory < 0 or self.gpus < 0
+
+
+class Node:
+    __slots__ = ("drained", "free", "free_gpus", "gpus", "name", "total", "up")
+
+    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str]) -> None:
+        self.name = name
+        self.total = self.free = Resources(cpus, memory, len(gpus))
+        self.gpus = gpus
+        self.free_gpus = list(gpus)
+        self.up = False
+        self.drained: str | None = None  # the operator's reason
+
+    @property
+    def usable(self) -> bool:
+        return self.up and self.drained is None
+
+    @property
+    def busy(self) -> bool:
+        return self.free.cpus < self.total.cpus
+
+
+Layout = dict[Node, int]  # units on each node, in rank order
+
+
+def room(request: Request, node: Node, free: Resources, held: int) -> int:
+    """How many more units fit into `free`, for a job that holds `held` on this node."""
+    if (request.only and node.name not in request.only) or node.name in request.exclude:
+        return 0
+    units = min(free.cpus // request.cpus, request.units_per_node - held)
+    if request.memory or request.node_memory:
+        units = _bounded(units, free.memory - (0 if held else request.node_memory), request.memory)
+    if request.gpus or request.node_gpus:
+        units = _bounded(units, free.gpus - (0 if held else request.node_gpus), request.gpus)
+    return max(units, 0)
+
+
+def _bounded(units: int, available: int, per_unit: int) -> int:
+    if available < 0:
+        return 0
+    return min(units, available // per_unit) if per_unit else units
+
+
+def best_rooms(request: Request, rooms: Layout, held: Layout) -> Layout:
+    """The nodes that a job may use together: its own first, then the roomiest."""
+    chosen = {node: rooms[node] for node in held if node in rooms}
+    others = sorted((node for node in rooms if node not in held), key=rooms.__getitem__, reverse=True)
+    if not held and len(others) < request.min_nodes:
+        return {}
+    for node in others[: max(request.max_nodes - len(held), 0)]:
+        chosen[node] = rooms[node]
+    return chosen
+
+
+def units_when_empty(request: Request, nodes: Iterable[Node]) -> int:
+    rooms = {node: units for node in nodes if (units := room(request, node, node.total, 0))}
+    return sum(best_rooms(request, rooms, {}).values())
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.open: dict[Node, None] = {}  # usable nodes with a free CPU, as an ordered set
+        self.free_cpus = 0  # on those
+        self._usable_for: dict[Request, bool] = {}
+
+    def set_free(self, node: Node, free: Resources) -> None:
+        if node.usable:
+            self.free_cpus += free.cpus - node.free.cpus
+            if free.cpus:
+                self.open[node] = None
+            else:
+                self.open.pop(node, None)
+        node.free = free
+
+    def refresh(self) -> None:
+        """Call after a node comes, goes or changes its state."""
+        self.open = {node: None for node in self.nodes.values() if node.usable and node.free.cpus}
+        self.free_cpus = sum(node.free.cpus for node in self.open)
+        self._usable_for.clear()
+
+    def usable_for(self, request: Request) -> bool:
+        """Whether the usable nodes could hold the job if they were empty."""
+        known = self._usable_for.get(request)
+        if known is None:
+            if len(self._usable_for) > 10_000:
+                self._usable_for.clear()
+            usable = (node for node in self.nodes.values() if node.usable)
+            known = self._usable_for[request] = units_when_empty(request, usable) >= request.smallest
+        return known

@@ -1,0 +1,107 @@
+"""The one resize protocol: a notice, then the job settles or is forced at the deadline.
+
+New units are held from the notice on. Departing units are held until the job has settled.
+A further shrink may replace a notice; growth waits until there is none.
+"""
+
+from math import inf
+
+from supple.core.errors import UsageError
+from supple.core.events import Ask, Changed, Effect, Overdue, Resize
+from supple.core.job import Job, Notice, Run
+from supple.core.lifecycle import record_size
+from supple.core.machine import Layout
+from supple.core.plan import Plan
+from supple.core.request import RESTART
+from supple.core.state import State
+
+
+class Resizing:
+    def __init__(self, state: State, effects: list[Effect]) -> None:
+        self.state = state
+        self.effects = effects
+
+    def ask(self, event: Ask, now: float) -> None:
+        job, size = event.job, event.size
+        run = _check_ask(event)
+        run.asked, run.asking = size, size > 0
+        self.state.flexible[job] = run
+        if 0 < size < run.target:
+            self.shrink(job, run, size, "given back" if event.inside else "requested", now)
+        self.effects.append(Changed(job))
+
+    def answer_requests(self, plan: Plan) -> None:
+        """A request is answered once a pass has given all that it can."""
+        for job, run in self.state.flexible.items():
+            if run.asking and not run.notice and job not in plan.waits:
+                run.asking = False
+                if not job.request.mode:
+                    run.asked = run.target  # it would never hear of units that came later
+                self.effects.append(Changed(job))
+
+    def grow(self, job: Job, run: Run, layout: Layout, now: float) -> None:
+        cause = "requested" if run.asked else "idle resources"
+        run.allocation.grow(self.state.machine, layout)
+        record_size(job, run, now, cause)
+        self._notify(job, run, run.allocation.size, cause, now)
+
+    def shrink(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
+        self._notify(job, run, size, cause, now)
+
+    def settle(self, job: Job, run: Run, now: float) -> None:
+        notice, run.notice = run.notice, None
+        if notice and notice.size < run.allocation.size:
+            run.allocation.shrink(self.state.machine, notice.size)
+            record_size(job, run, now, notice.cause)
+        self.effects.append(Changed(job))
+
+    def retire_unit(self, job: Job, run: Run, rank: int, now: float) -> None:
+        run.growable = False
+        if run.target > 1 and rank in run.allocation.ranks(run.target):
+            if run.notice:
+                run.notice.size -= 1
+            run.allocation.drop(self.state.machine, rank)
+            record_size(job, run, now, "a worker finished")
+        self.effects.append(Changed(job))
+
+    def begin(self, job: Job, run: Run, time: float, now: float) -> None:
+        restarting = run.notice is not None and job.request.mode == RESTART
+        if run.clock_since == inf and not restarting:
+            run.clock_since = time
+            self.state.retime(job, run, now)
+            self.effects.append(Changed(job))
+
+    def force_overdue(self, now: float) -> None:
+        for job, run in self.state.flexible.items():
+            if run.notice and run.notice.deadline <= now:
+                run.notice.deadline = inf
+                self.effects.append(Overdue(job))
+
+    @property
+    def next_deadline(self) -> float:
+        return min((run.notice.deadline for run in self.state.flexible.values() if run.notice), default=inf)
+
+    def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
+        run.notice = Notice(size, cause, now + job.request.grace)
+        run.notices += 1
+        run.clock_used = run.clock(now)
+        # A restart is a pause that Supple imposes, so the clock stops until the program is back.
+        run.clock_since = inf if job.request.mode == RESTART else max(run.clock_since, now)
+        run.pace = job.request.pace(size)
+        self.state.retime(job, run, now)
+        self.effects.append(Resize(job))
+
+
+def _check_ask(event: Ask) -> Run:
+    job, size, request = event.job, event.size, event.job.request
+    if job.array:
+        raise UsageError(f"job {job.id} is an array; name one of its tasks, such as {job.id}_INDEX")
+    if job.run is None or job.run.ending:
+        raise UsageError(f"job {job.id} is {'ending' if job.run else job.state}; only a running job can be resized")
+    if not request.mode and not event.inside:
+        raise UsageError(f"job {job.id} was submitted without --elastic, so only the job itself can resize it")
+    # A job that named one size has stated no minimum, and may hand back what it likes.
+    hands_back = event.inside and request.smallest == request.largest and 0 < size <= request.largest
+    if size < 0 or (size and request.at_most(size) != size and not hands_back):
+        raise UsageError(f"job {job.id} allows the sizes {request.describe_sizes()}, not {size}")
+    return job.run

@@ -1,0 +1,1 @@
+"""Readers and writers of what users type: job options, scripts, host lists."""

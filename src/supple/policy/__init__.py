@@ -1,0 +1,1 @@
+"""What to start and resize, where, and why the other jobs wait."""

@@ -1,0 +1,77 @@
+"""A plan in the making, with what would be left of the machine."""
+
+from math import inf
+
+from supple.core.job import Job, Run
+from supple.core.machine import Layout
+from supple.core.plan import Plan
+from supple.core.state import State
+from supple.policy.space import Space
+
+
+class Reservation:
+    """The time at which the first blocked job can start, and what it leaves spare then."""
+
+    __slots__ = ("blockers", "job", "spare", "time")
+
+    def __init__(self, job: Job, time: float, spare: Space, blockers: list[Job]) -> None:
+        self.job = job
+        self.time = time
+        self.spare = spare
+        self.blockers = blockers
+
+    def outlasts(self, end: float) -> bool:
+        """Whether something that ends at `end` is certain to be gone in time."""
+        return end <= self.time and end < inf
+
+
+class Draft:
+    __slots__ = ("admitted", "free", "now", "plan", "reach", "reservation", "soon", "state", "tasks")
+
+    def __init__(self, state: State, now: float) -> None:
+        self.state = state
+        self.now = now
+        self.plan = Plan()
+        self.reservation: Reservation | None = None
+        self.admitted: list[tuple[Job, Layout]] = []  # starting now, or once others have shrunk
+        self.tasks: dict[Job, int] = {}  # how many of those belong to each array
+
+        self.free = Space(state.machine)
+        self.soon = self.free  # once the shrinks under way are done
+        self.reach = self.free  # if every malleable job went down to its smallest size
+        if state.flexible:
+            self.soon, self.reach = self.free.copy(), self.free.copy()
+            for job, run in state.flexible.items():
+                allocation = run.allocation
+                self.soon.move(job.request, allocation.held, allocation.layout(run.target))
+                self.reach.move(job.request, allocation.held, allocation.layout(kept(job, run)))
+
+    def target(self, job: Job, run: Run) -> int:
+        """A running job's size under this plan, leaving growth aside."""
+        shrink = self.plan.shrinks.get(job)
+        return shrink[0] if shrink else run.target
+
+    def take(self, job: Job, held: Layout, more: Layout, fence: Space | None) -> None:
+        new = joined(held, more) if held else more
+        self.free.move(job.request, held, new)
+        if self.soon is not self.free:
+            self.soon.move(job.request, held, new)
+            self.reach.move(job.request, held, new)
+        if fence:
+            fence.move(job.request, held, new)
+
+    def admit(self, job: Job, layout: Layout, fence: Space | None) -> None:
+        self.take(job, {}, layout, fence)
+        self.admitted.append((job, layout))
+        array = job.parent or job
+        if array.array:
+            self.tasks[array] = self.tasks.get(array, 0) + 1
+
+
+def kept(job: Job, run: Run) -> int:
+    """The part of a running job's size that the scheduler cannot take."""
+    return min(run.target, job.request.smallest) if job.request.malleable and not run.ending else run.target
+
+
+def joined(held: Layout, more: Layout) -> Layout:
+    return held | {node: held.get(node, 0) + units for node, units in more.items()}

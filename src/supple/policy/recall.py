@@ -1,0 +1,76 @@
+"""Takes units back from malleable jobs, and no more than are needed."""
+
+from heapq import heapify, heappop, heappush
+
+from supple.core.job import Job, Run
+from supple.core.machine import Layout
+from supple.policy.draft import Draft, joined
+from supple.policy.space import Space
+from supple.policy.stages import Place
+
+
+class Donor:
+    __slots__ = ("floor", "job", "run", "size", "steps")
+
+    def __init__(self, job: Job, run: Run, size: int, floor: int) -> None:
+        self.job = job
+        self.run = run
+        self.size = size
+        self.floor = floor
+        self.steps: list[int] = []  # the sizes that it has come down from
+
+    def move(self, space: Space, size: int) -> None:
+        allocation = self.run.allocation
+        space.move(self.job.request, allocation.layout(self.size), allocation.layout(size))
+        self.size = size
+
+    def __lt__(self, other: "Donor") -> bool:
+        return self._rank() < other._rank()
+
+    def _rank(self) -> tuple[bool, int, int]:
+        """The largest gives first, but a job that asked for its size gives last."""
+        return self.run.asked > 0, -self.size * self.job.request.cpus, -self.job.number
+
+
+def space_without(draft: Draft, donors: list[Donor]) -> Space:
+    """What would be free if each donor went down to its floor."""
+    space = draft.soon.copy()
+    for donor in donors:
+        allocation = donor.run.allocation
+        space.move(donor.job.request, allocation.layout(donor.size), allocation.layout(donor.floor))
+    return space
+
+
+def recall(
+    draft: Draft, job: Job, units: int, held: Layout, fence: Space | None, donors: list[Donor], place: Place
+) -> Layout:
+    """Plan shrinks until `units` more of the job fit, and return where. The donors must have enough."""
+    request, space = job.request, draft.soon.copy()
+    giving = list(donors)
+    heapify(giving)
+    while space.cpus < units * request.cpus or space.capacity(request, units, held, fence) < units:
+        donor = heappop(giving)
+        donor.steps.append(donor.size)
+        donor.move(space, donor.job.request.at_most(donor.size - 1))
+        if donor.size > donor.floor:
+            heappush(giving, donor)
+    layout = place.choose(request, units, space.rooms(request, units, held, fence))
+    space.move(request, held, joined(held, layout))
+    for donor in sorted(donors, reverse=True):
+        _undo_needless_steps(donor, space)
+        if donor.steps:
+            allocation = donor.run.allocation
+            draft.soon.move(donor.job.request, allocation.layout(donor.steps[0]), allocation.layout(donor.size))
+            draft.plan.shrinks[donor.job] = (donor.size, f"making room for job {job.id}")
+    return layout
+
+
+def _undo_needless_steps(donor: Donor, space: Space) -> None:
+    """A step may have freed the wrong node or the wrong resource."""
+    while donor.steps:
+        size = donor.size
+        donor.move(space, donor.steps[-1])
+        if any(space.free(node).overdrawn for node in donor.run.allocation.layout(donor.size)):
+            donor.move(space, size)
+            return
+        donor.steps.pop()

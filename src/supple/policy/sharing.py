@@ -1,0 +1,187 @@
+"""Sizes: waiting jobs come first, then sizes that were asked for, then equal shares of the CPUs."""
+
+from math import inf
+from typing import Final
+
+from supple.core.job import Job, Run
+from supple.core.machine import Layout
+from supple.core.plan import SHRINKING, Wait
+from supple.core.request import RESTART
+from supple.policy.draft import Draft, joined, kept
+from supple.policy.recall import Donor, recall, space_without
+from supple.policy.space import Space
+from supple.policy.stages import Place, Size
+
+FIRST_CALM_SECONDS: Final = 0.25
+CALM_DOUBLINGS: Final = 8
+RECENT_SECONDS: Final = 600.0
+
+
+class Grower:
+    """A job that could use more units: running, or starting in this plan."""
+
+    __slots__ = ("ceiling", "held", "job", "more", "size")
+
+    def __init__(self, job: Job, held: Layout, more: Layout, ceiling: int) -> None:
+        self.job = job
+        self.held = held
+        self.more = more  # the plan's own entry, extended in place
+        self.size = sum(held.values()) + sum(more.values())
+        self.ceiling = ceiling
+
+    @property
+    def cpus(self) -> int:
+        return self.size * self.job.request.cpus
+
+    def units_towards(self, size: int) -> int:
+        """How many units take it to the largest size that it can have, up to `size`."""
+        reached = self.ceiling if size >= self.ceiling else self.job.request.at_most(size)
+        return max(reached - self.size, 0)
+
+
+class EqualShares(Size):
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    def at_start(self, draft: Draft, job: Job, fence: Space | None) -> int:
+        request = job.request
+        if request.smallest * request.cpus > draft.reach.cpus:
+            return 0
+        most = request.at_most(draft.reach.capacity(request, request.preferred, {}, fence))
+        if most <= request.smallest:
+            return most
+        # Each job still in the queue counts as a sharer, so that this one is not shrunk as soon as it starts.
+        newcomers = max(len(draft.state.queue.members), job.waiting) if request.malleable else 1
+        size = _share(draft, newcomers) // request.cpus
+        if not request.malleable:  # it has this one chance; a malleable job gets the rest from `adjust`
+            size = max(size, draft.soon.capacity(request, most, {}, fence))
+        return request.at_most(min(size, most)) or request.smallest
+
+    def provide(self, draft: Draft, job: Job, size: int, fence: Space | None) -> None:
+        rooms = draft.free.rooms(job.request, size, {}, fence)
+        if sum(rooms.values()) >= size:
+            layout = self.place.choose(job.request, size, rooms)
+            draft.plan.starts.append((job, layout))
+        else:
+            layout = self._claim(draft, job, size, {}, fence, _donors(draft, 0, even_asked=True))
+        draft.admit(job, layout, fence)
+
+    def adjust(self, draft: Draft) -> None:
+        if not draft.state.flexible and not any(job.request.mode for job, _ in draft.plan.starts):
+            return
+        starting = [
+            Grower(job, {}, layout, job.request.largest) for job, layout in draft.plan.starts if job.request.malleable
+        ]
+        running = [grower for job, run in draft.state.flexible.items() if (grower := _grower(draft, job, run))]
+        for grower in sorted(running, key=lambda grower: (not _asked(grower), grower.cpus)):
+            self._serve(draft, grower)
+        running = [
+            grower for grower in running if grower.job not in draft.plan.shrinks and grower.job not in draft.plan.waits
+        ]
+        self._deal_out(draft, starting + running)
+        draft.plan.grows = {grower.job: grower.more for grower in running if grower.more} | draft.plan.grows
+
+    def _serve(self, draft: Draft, grower: Grower) -> None:
+        """Bring a job up to the size that it asked for, or else to an equal share, at others' cost."""
+        job, request = grower.job, grower.job.request
+        share = 0 if _asked(grower) else _share(draft, 0)
+        wanted = grower.units_towards(_asked(grower) or share // request.cpus)
+        if not wanted or job in draft.plan.shrinks:
+            return
+        fence = _fence(draft, job)
+        donors = [donor for donor in _donors(draft, share, even_asked=False) if donor.job is not job]
+        available = space_without(draft, donors).capacity(request, wanted, grower.held, fence)
+        units = grower.units_towards(grower.size + available)
+        if units and draft.free.capacity(request, units, grower.held, fence) < units:
+            draft.take(job, grower.held, self._claim(draft, job, units, grower.held, fence, donors), fence)
+        elif units:
+            self._grow(draft, grower, grower.size + units)
+            draft.plan.grows[job] = grower.more
+
+    def _deal_out(self, draft: Draft, growers: list[Grower]) -> None:
+        """Level the growers with what is idle; what one cannot use goes to whichever can."""
+        growers.sort(key=lambda grower: grower.cpus, reverse=True)
+        held = sum(grower.cpus for grower in growers)
+        for done, grower in enumerate(growers):
+            level = (draft.free.cpus + held) // (len(growers) - done)
+            held -= grower.cpus
+            self._grow(draft, grower, level // grower.job.request.cpus)
+        for grower in reversed(growers):
+            self._grow(draft, grower, grower.ceiling)
+
+    def _grow(self, draft: Draft, grower: Grower, size: int) -> None:
+        job, wanted = grower.job, grower.units_towards(size)
+        if not wanted or draft.free.cpus < job.request.cpus:
+            return
+        held, fence = joined(grower.held, grower.more), _fence(draft, job)
+        rooms = draft.free.rooms(job.request, wanted, held, fence)
+        if units := grower.units_towards(grower.size + min(wanted, sum(rooms.values()))):
+            layout = self.place.choose(job.request, units, rooms)
+            draft.take(job, held, layout, fence)
+            grower.more.update(joined(grower.more, layout))
+            grower.size += units
+
+    def _claim(
+        self, draft: Draft, job: Job, units: int, held: Layout, fence: Space | None, donors: list[Donor]
+    ) -> Layout:
+        """Nothing is remembered: each pass makes the claim again, until the room is really free."""
+        layout = recall(draft, job, units, held, fence, donors, self.place)
+        giving = {
+            other: run for other, run in draft.state.flexible.items() if draft.target(other, run) < run.allocation.size
+        }
+        deadlines = (
+            run.notice.deadline if run.notice else draft.now + other.request.grace for other, run in giving.items()
+        )
+        draft.plan.waits[job] = Wait(SHRINKING, list(giving), max(deadlines, default=inf))
+        return layout
+
+
+def _asked(grower: Grower) -> int:
+    return grower.job.run.asked if grower.job.run else 0
+
+
+def _share(draft: Draft, newcomers: int) -> int:
+    """The CPUs for each job whose size is left to the scheduler."""
+    cpus, sharers = draft.soon.cpus, newcomers
+    for job, run in draft.state.flexible.items():
+        if job.request.malleable and not run.asked and not run.ending:
+            cpus += (draft.target(job, run) + sum(draft.plan.grows.get(job, {}).values())) * job.request.cpus
+            sharers += 1
+    return cpus // max(sharers, 1)
+
+
+def _donors(draft: Draft, keep_cpus: int, even_asked: bool) -> list[Donor]:
+    donors = []
+    for job, run in draft.state.flexible.items():
+        size, request = draft.target(job, run), job.request
+        if size > kept(job, run) and (even_asked or not run.asked) and job not in draft.plan.grows:
+            floor = max(request.smallest, -(-keep_cpus // request.cpus))
+            floor = next((choice for choice in request.choices if choice >= floor), floor)
+            if size > floor and (not keep_cpus or job not in draft.plan.waits):
+                donors.append(Donor(job, run, size, floor))
+    return donors
+
+
+def _fence(draft: Draft, job: Job) -> Space | None:
+    """Units that cannot be taken back must not delay the reservation."""
+    reservation = draft.reservation
+    if reservation is None or job.request.malleable or reservation.outlasts(draft.state.timeline.times[job]):
+        return None
+    return reservation.spare
+
+
+def _grower(draft: Draft, job: Job, run: Run) -> Grower | None:
+    ceiling = run.asked or (job.request.largest if job.request.malleable else 0)
+    if run.allocation.size >= ceiling or run.notice or run.ending or not run.growable:
+        return None
+    if job.request.mode == RESTART and not run.asking and (time := _calm_until(job)) > draft.now:
+        draft.plan.wake = min(draft.plan.wake, time)
+        return None
+    return Grower(job, run.allocation.held, {}, ceiling)
+
+
+def _calm_until(job: Job) -> float:
+    """Each resize restarts the program. If growth keeps being taken back, wait ever longer to try again."""
+    last = job.sizes[-1][0]
+    recent = sum(time > last - RECENT_SECONDS for time, _, _ in job.sizes[-2 * CALM_DOUBLINGS - 1 :])
+    return last + FIRST_CALM_SECONDS * (1 << (recent - 1) // 2)

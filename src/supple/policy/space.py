@@ -1,0 +1,62 @@
+from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room
+from supple.core.request import Request
+
+
+class Space:
+    """What would be free on the usable nodes after some changes. It copies only the nodes it changes.
+
+    An amount is negative where more has been promised than is free yet.
+    """
+
+    __slots__ = ("changed", "cpus", "machine")
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.changed: dict[Node, Resources] = {}
+        self.cpus = machine.free_cpus
+
+    def copy(self) -> "Space":
+        space = Space(self.machine)
+        space.changed = self.changed.copy()
+        space.cpus = self.cpus
+        return space
+
+    def free(self, node: Node) -> Resources:
+        return self.changed.get(node) or node.free
+
+    def move(self, request: Request, old: Layout, new: Layout) -> None:
+        """Let a job that holds `old` hold `new` instead."""
+        for node, units in new.items():
+            self._set(request, node, old.get(node, 0), units)
+        for node, held in old.items():
+            if node not in new:
+                self._set(request, node, held, 0)
+
+    def rooms(self, request: Request, enough: int, held: Layout, fence: "Space | None") -> Layout:
+        """Room for further units on each node that the job may use, inside the fence too if there is one.
+
+        The search ends at the first node that is enough by itself.
+        """
+        rooms: Layout = {}
+        alone = not held and request.min_nodes == 1
+        for nodes in (self.machine.open, self.changed):
+            for node in nodes:
+                free = self.free(node)
+                if free.cpus < request.cpus:
+                    continue
+                units = room(request, node, free.within(fence.free(node)) if fence else free, held.get(node, 0))
+                if alone and units >= enough:
+                    return {node: units}
+                if units:
+                    rooms[node] = units
+        return best_rooms(request, rooms, held)
+
+    def capacity(self, request: Request, enough: int, held: Layout, fence: "Space | None") -> int:
+        """How many further units fit, up to `enough`."""
+        return min(enough, sum(self.rooms(request, enough, held, fence).values()))
+
+    def _set(self, request: Request, node: Node, held: int, units: int) -> None:
+        if node.usable and held != units:
+            before = self.free(node)
+            after = self.changed[node] = before.after(request, held, units)
+            self.cpus += max(after.cpus, 0) - max(before.cpus, 0)

@@ -1,0 +1,233 @@
+"""What clients ask of the controller, and its answers. Text that need not be UTF-8 travels as bytes."""
+
+from msgspec import Raw, Struct
+
+from supple.core.request import Request
+
+
+class Program(Struct, omit_defaults=True, gc=False):
+    """How to run a job. It is also stored, so a field's name and meaning must not change."""
+
+    name: bytes
+    command: list[bytes]  # with a script, its path and its arguments
+    workdir: bytes
+    output: bytes = b""  # file name patterns
+    error: bytes = b""
+    append: bool = False
+    signal: int = 15
+    umask: int = 0o022
+    tasks: int = 0  # Slurm tasks in each unit; 0 if the job named no count
+
+
+class Call(Struct, tag=True):
+    pass
+
+
+class Command(Call):
+    """Changes the cluster. Answered once the change is on disk."""
+
+
+class Submit(Command, omit_defaults=True):
+    token: bytes  # random; lets a retry find the job that the first try may have made
+    request: Request
+    program: Program
+    environment: bytes  # NAME=value, joined by NUL
+    script: bytes = b""
+    retry: bool = False
+    held: bool = False
+    indices: list[tuple[int, int, int]] = []  # start, stop, step
+    throttle: int = 0
+    dependencies: list[tuple[str, str]] = []  # kind, id
+    any_dependency: bool = False
+
+
+class Cancel(Command):
+    id: str
+
+
+class Hold(Command):
+    id: str
+    held: bool
+
+
+class Resize(Command):
+    id: str
+    size: int
+    inside: bool
+
+
+class Acknowledge(Command):
+    id: str
+    serial: int
+
+
+class StartWorker(Command):
+    id: str
+    rank: int
+    command: list[bytes]
+
+
+class Progress(Command):
+    id: str
+    progress: float
+
+
+class Drain(Command):
+    node: str
+    reason: str | None
+
+
+class Down(Command):
+    cancel: bool
+
+
+class Question(Call):
+    """Changes nothing. Some are answered only when the answer exists."""
+
+
+class Show(Question):
+    id: str
+
+
+class Wait(Question):
+    id: str
+
+
+class Why(Question):
+    id: str
+
+
+class Outputs(Question):
+    id: str
+
+
+class Watch(Question):
+    """Answered when the job's latest notice is newer than `seen`."""
+
+    id: str
+    seen: int
+
+
+class Granted(Question):
+    """Answered when the job's request for a size has been given all that it will get for now."""
+
+    id: str
+
+
+class WaitWorker(Question):
+    id: str
+    rank: int
+
+
+class ListJobs(Question):
+    after: int
+    ended: bool
+
+
+class Status(Question):
+    pass
+
+
+class Nodes(Question):
+    pass
+
+
+class Reply(Struct):
+    status: int  # 0, or the exit status of an error whose message is the value
+    value: Raw
+
+
+class SizeChange(Struct, gc=False):
+    time: float
+    size: int
+    cause: str
+
+
+class JobInfo(Struct, gc=False):
+    id: str
+    name: str
+    user: str
+    state: str
+    reason: str
+    size: int
+    hosts: tuple[str, ...]
+    exit_code: int | None
+    restarts: int
+    submitted: float
+    started: float | None
+    ended: float | None
+    sizes: list[SizeChange]
+    requested: str  # the sizes that it allows
+    elastic: str | None
+    time_limit_s: float | None
+    progress: float | None
+    tasks: dict[str, int] | None  # of an array, by state
+
+
+class JobDetails(JobInfo):
+    command: list[str]
+    workdir: str
+    cpus: int  # what it holds now
+    gpus: list[str]
+
+
+class Page(Struct):
+    json: bytes  # of a list of JobInfo, so that a command can print it without decoding it
+    after: int  # for the next page; 0 after the last
+
+
+class SizeInfo(Struct):
+    serial: int
+    size: int
+    hosts: list[str]
+    cause: str
+    deadline: float | None
+    asked: int
+    malleable: bool
+
+
+class Amounts(Struct):
+    cpus: int
+    memory_mib: int
+    gpus: int
+
+
+class Explanation(Struct):
+    id: str
+    state: str
+    reason: str
+    message: str
+    waiting_helps: bool
+    advice: str = ""
+    until: float | None = None
+    jobs: list[str] = []
+    nodes: list[str] = []
+    start_now_limit_s: int | None = None
+    start_now_size: int | None = None
+    needs: Amounts | None = None
+    free: Amounts | None = None
+
+
+class NodeInfo(Struct):
+    name: str
+    state: str
+    cpus: int
+    agent_pid: int | None
+    free_cpus: int
+    memory_mib: int
+    free_memory_mib: int
+    gpus: list[str]
+    free_gpus: list[str]
+    reason: str
+
+
+class ClusterInfo(Struct):
+    controller_pid: int
+    nodes: int
+    cpus: int
+    pending: int
+    running: int
+    free_cpus: int
+    gpus: int
+    nodes_down: int
+    problem: str
