@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: setup demo test lint bench lock
+.PHONY: setup bytecode demo test lint bench lock
 
-setup: .venv/extras
+setup: .venv/extras bytecode
 
-demo: .venv/base
+# An editable install compiles nothing, and where Python may not write bytecode, every command would.
+bytecode: .venv/base
+	@$(BIN)/python -m compileall -q src
+
+demo: bytecode
 	$(BIN)/python examples/demo.py
 
-test: lint
+test: lint setup
 	$(BIN)/pytest --numprocesses 3
 
 lint: .venv/extras
@@ -18,7 +22,7 @@ lint: .venv/extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/extras .venv-hyperqueue/ready
+bench: setup .venv-hyperqueue/ready
 	$(BIN)/python benchmarks/run.py --hyperqueue .venv-hyperqueue/bin/python $(BENCH)
 
 # Needs uv. The lock holds for every supported Python.

@@ -1,5 +1,6 @@
 """Finds the command and imports only that: Python's start is most of what a command costs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -29,6 +30,7 @@ COMMANDS = {
 
 
 def main() -> int:
+    gc.set_threshold(100_000)
     try:
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()
@@ -42,6 +44,7 @@ def main() -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
+    gc.freeze()  # spares the collections that Python makes as it exits
     return status
 
 

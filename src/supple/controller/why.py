@@ -167,7 +167,8 @@ def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
         why.message = f"{amounts}. Room is being made by shrinking {others}" + (f", by {by}." if by else ".")
     elif wait.kind == RESERVED:
         when = f"by {by}" if by else "when jobs that have no time limit end"
-        why.message = f"{amounts}, but reserved for the earlier {others}, which starts {when}."
+        room = "That is" if _covers(why.free, why.needs) else "What elastic jobs could give up is"
+        why.message = f"{amounts}. {room} reserved for the earlier {others}, which starts {when}."
         if limit := _limit_advice(why, wait):
             why.advice = f"With {limit} it would start now."
     else:
