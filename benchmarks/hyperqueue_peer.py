@@ -67,15 +67,16 @@ def serve(pipe: Connection) -> None:
     with LocalCluster(sys.argv[1]) as cluster:
         for _ in range(int(sys.argv[2])):
             cluster.start_worker(WorkerConfig(cores=int(sys.argv[3])))
-        pipe.send("ready")
-        pipe.recv()
+        pipe.send(str(cluster.cluster.server_dir))
+        pipe.poll(None)  # until the other end closes
 
 
 if __name__ == "__main__":
     ours, theirs = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,), daemon=True).start()
-    ours.recv()
-    client = Client(sys.argv[1])
-    for line in sys.stdin:
-        name, argument = json.loads(line)
-        print("answer", {"array": array, "separate": separate, "stamp": stamp}[name](argument), flush=True)
+    multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,)).start()
+    theirs.close()
+    with ours:
+        client = Client(ours.recv())
+        for line in sys.stdin:
+            name, argument = json.loads(line)
+            print("answer", {"array": array, "separate": separate, "stamp": stamp}[name](argument), flush=True)

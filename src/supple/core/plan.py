@@ -1,5 +1,6 @@
 """What a policy proposes, and the checks that protect the machine from any policy."""
 
+from abc import ABC, abstractmethod
 from math import inf
 from typing import Final
 
@@ -38,9 +39,10 @@ class Plan:
         self.wake = inf  # when it wants another pass, even if nothing happens
 
 
-class Planner:
+class Planner(ABC):
+    @abstractmethod
     def plan(self, state: State, now: float) -> Plan:
-        raise NotImplementedError
+        """Propose what to do now, leaving the state as it is."""
 
 
 def start_problem(state: State, job: Job, layout: Layout) -> str:
