@@ -62,7 +62,8 @@ class Easy(Admit):
                 blockers.append(other)
                 time, fits = end, _fits(spare, job)
         if fits:
-            spare.move(request, {}, self.place.choose(request, size, spare.rooms(request, size, {}, None)))
+            # Were this place to move when others shrink, a job could be refused the room just made for it.
+            spare.move(request, {}, self.place.choose(request, size, spare.steady_rooms(request, size)))
         return Reservation(job, max(time, draft.now), spare, blockers)
 
 

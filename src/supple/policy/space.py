@@ -1,3 +1,6 @@
+from collections.abc import Iterable
+from itertools import chain
+
 from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room
 from supple.core.request import Request
 
@@ -37,23 +40,31 @@ class Space:
 
         The search ends at the first node that is enough by itself.
         """
-        rooms: Layout = {}
-        alone = not held and request.min_nodes == 1
-        for nodes in (self.machine.open, self.changed):
-            for node in nodes:
-                free = self.free(node)
-                if free.cpus < request.cpus:
-                    continue
-                units = room(request, node, free.within(fence.free(node)) if fence else free, held.get(node, 0))
-                if alone and units >= enough:
-                    return {node: units}
-                if units:
-                    rooms[node] = units
-        return best_rooms(request, rooms, held)
+        return self._search(chain(self.machine.open, self.changed), request, enough, held, fence)
+
+    def steady_rooms(self, request: Request, enough: int) -> Layout:
+        """Slower, but the same for the same amounts, in whatever order they came to be free."""
+        return self._search((node for node in self.machine.nodes.values() if node.usable), request, enough, {}, None)
 
     def capacity(self, request: Request, enough: int, held: Layout, fence: "Space | None") -> int:
         """How many further units fit, up to `enough`."""
         return min(enough, sum(self.rooms(request, enough, held, fence).values()))
+
+    def _search(
+        self, nodes: Iterable[Node], request: Request, enough: int, held: Layout, fence: "Space | None"
+    ) -> Layout:
+        rooms: Layout = {}
+        alone = not held and request.min_nodes == 1
+        for node in nodes:
+            free = self.free(node)
+            if free.cpus < request.cpus:
+                continue
+            units = room(request, node, free.within(fence.free(node)) if fence else free, held.get(node, 0))
+            if alone and units >= enough:
+                return {node: units}
+            if units:
+                rooms[node] = units
+        return best_rooms(request, rooms, held)
 
     def _set(self, request: Request, node: Node, held: int, units: int) -> None:
         if node.usable and held != units:

@@ -1,0 +1,145 @@
+"""The core and its policy on a virtual clock, with the invariants recomputed after every event."""
+
+from collections import Counter
+from math import inf
+
+from supple.core import events
+from supple.core.core import Core
+from supple.core.job import PENDING, RUNNING
+from supple.core.state import State
+from supple.formats.options import from_arguments
+from supple.formats.shape import build_request
+from supple.policy.policy import elastic_easy
+
+
+def request(options):
+    return build_request(from_arguments(options.split())[0])[0]
+
+
+class World:
+    def __init__(self, nodes=1, cpus=4, memory=1000, gpus=0, policy=None):
+        self.state = State()
+        self.core = Core(self.state, policy or elastic_easy())
+        self.now = 0.0
+        for number in range(1, nodes + 1):
+            self.send(events.NodeUp(f"n{number}", cpus, memory, [f"g{number}{gpu}" for gpu in range(gpus)]))
+
+    @property
+    def running(self):
+        return [job for job in self.state.jobs.values() if job.run]
+
+    def send(self, event):
+        effects = self.core.handle(event, self.now)
+        check_invariants(self.state)
+        return effects
+
+    def submit(self, options, **fields):
+        """Submit, and let the cluster come to rest."""
+        job = self.send(events.Submit(request(options), **fields))[0].job
+        self.rest()
+        return job
+
+    def finish(self, job, exit_code=0):
+        self.send(events.Exited(job, exit_code))
+        self.send(events.Ended(job, self.now))
+        self.rest()
+
+    def advance(self, seconds):
+        """Pass the time, with a pass whenever the core wants one."""
+        end = self.now + seconds
+        while (due := self.core.next_pass(self.now)) <= end:
+            self.now = due
+            self.rest()
+        self.now = end
+
+    def rest(self):
+        """Schedule until nothing more happens, with jobs that obey at once."""
+        for _ in range(1000):
+            for job in self.running:
+                self._obey(job)
+            if self.core.next_pass(self.now) > self.now:
+                return
+            self.send(events.Schedule())
+        raise AssertionError("the scheduler never comes to rest")
+
+    def _obey(self, job):
+        if job.run.ending:
+            self.send(events.Ended(job, self.now))
+            return
+        if job.run.notice:
+            self.send(events.Settled(job))
+        if job.run.clock_since == inf:
+            self.send(events.Began(job, self.now))
+
+
+def size(job):
+    return job.run.allocation.size if job.run else 0
+
+
+def sizes(job):
+    return [size for _, size, _ in job.sizes]
+
+
+def check_invariants(state):
+    jobs = list(state.jobs.values())
+    running = [job for job in jobs if job.run]
+    assert list(state.jobs) == sorted(state.jobs)
+    assert all(job.ended is None and job.number < state.next_number for job in jobs)
+    assert set(state.timeline.times) == set(running) >= set(state.expiries.times) | set(state.flexible)
+    assert [job for _, _, job in state.timeline.entries] == sorted(
+        running, key=lambda job: (state.timeline.times[job], job.number)
+    )
+    assert list(state.queue.walk(set())) == sorted((job for job in jobs if job.eligible), key=lambda job: job.turn)
+    assert state.pending == sum(job.waiting for job in jobs)
+    _check_machine(state.machine, running)
+    for job in jobs:
+        assert all(other.meets(kind) is None for kind, other in job.dependencies or ())
+        if job.array:
+            _check_array(job, jobs)
+        elif job.run:
+            _check_run(job)
+        else:
+            assert job.state == PENDING
+
+
+def _check_machine(machine, running):
+    for node in machine.nodes.values():
+        here = [(job, job.run.allocation.held[node]) for job in running if node in job.run.allocation.held]
+        cpus = sum(job.request.cpus * units for job, units in here)
+        memory = sum(job.request.memory * units + job.request.node_memory for job, units in here)
+        assert 0 <= node.free.cpus == node.total.cpus - cpus
+        assert 0 <= node.free.memory == node.total.memory - memory
+        taken = []
+        for job, units in here:
+            gpus = job.run.allocation.gpus_on(node, 0, 10**9)
+            assert len(gpus) == job.request.gpus * units + job.request.node_gpus
+            taken += gpus
+        assert sorted(taken + node.free_gpus) == sorted(node.gpus)
+        assert node.free.gpus == len(node.free_gpus)
+    usable = [node for node in machine.nodes.values() if node.usable]
+    assert set(machine.open) == {node for node in usable if node.free.cpus}
+    assert machine.free_cpus == sum(node.free.cpus for node in usable)
+
+
+def _check_run(job):
+    run, asked, allocation = job.run, job.request, job.run.allocation
+    assert job.state == RUNNING
+    assert not job.dependencies
+    assert allocation.held == Counter(allocation.ranks(allocation.size).values())
+    assert 1 <= run.target <= allocation.size == job.sizes[-1][1] <= asked.largest
+    if run.growable and asked.smallest < asked.largest:
+        assert asked.at_most(run.target) == run.target
+    assert len(allocation.held) <= asked.max_nodes
+    for node, units in allocation.held.items():
+        assert units <= asked.units_per_node
+        assert node.name not in asked.exclude
+        assert node.name in (asked.only or [node.name])
+
+
+def _check_array(job, jobs):
+    array = job.array
+    tasks = [task for task in jobs if task.parent is job]
+    assert array.active == {task.index: task for task in tasks}
+    assert array.running == sum(task.run is not None for task in tasks) <= (array.throttle or inf)
+    assert array.total == array.waiting + len(tasks) + sum(array.outcomes.values())
+    assert array.waiting in (0, sum(map(len, array.unsplit)))
