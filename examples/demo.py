@@ -14,7 +14,7 @@ import supple
 
 HERE = Path(__file__).resolve().parent
 CPUS = max(len(os.sched_getaffinity(0)), 2)
-LIMIT = 2_000_000_000 * min(CPUS, 16)
+LIMIT = 5_000_000_000 * min(CPUS, 64)
 COLUMNS = 60
 
 
@@ -45,7 +45,8 @@ def compute(cluster, directory: Path) -> None:
 
     print(f"Counting the primes below {LIMIT:,} with -n 1-{CPUS} --elastic=workers ...", flush=True)
     sieve = submit("elastic", "primes.py", ntasks=f"1-{CPUS}", elastic="workers")
-    time.sleep(2)
+    while (sieve.info().progress or 0) < 0.25 and sieve.state in ("pending", "running"):
+        time.sleep(0.05)
     print(f"Submitting a rigid job with -c {CPUS // 2}, which counts them another way ...", flush=True)
     rigid, elastic = submit("rigid", "prime_count.py", cpus_per_task=CPUS // 2).wait(), sieve.wait()
     outputs = [(directory / job.name).read_text() for job in (elastic, rigid)]

@@ -53,6 +53,8 @@ def main(limit: int) -> None:
     segments = range(0, limit, SEGMENT)
     for low in segments:
         count_segment(me.checkpoint_dir, low, limit, odd_primes, wait=False)
+        if me.rank == 0:
+            me.report(progress=low / limit)
     if me.rank == 0:
         odd = sum(count_segment(me.checkpoint_dir, low, limit, odd_primes, wait=True) for low in segments)
         print(f"primes below {limit}: {odd + (limit > 2)}")

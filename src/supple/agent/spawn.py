@@ -32,7 +32,7 @@ def spawn(launch: Launch, script_path: str, marker: bytes) -> int:
     try:
         for path in dict.fromkeys((launch.output, launch.error)):
             with _doing("write to", path):
-                descriptors.append(_open_output(path, launch.truncate))
+                descriptors.append(_open_output(path, path in launch.truncate))
         command = _script_command(launch, script_path) if launch.script else launch.command
         os.putenv(b"PATH", environment.get(b"PATH", os.fsencode(os.defpath)))  # the search uses ours
         actions = [(os.POSIX_SPAWN_DUP2, descriptors[0], 1), (os.POSIX_SPAWN_DUP2, descriptors[-1], 2)]

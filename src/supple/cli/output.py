@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
 from supple.cli.main import COMMANDS
+from supple.core.errors import UsageError
 from supple.formats.text import printable, printable_json
 
 if TYPE_CHECKING:
@@ -16,8 +17,12 @@ if TYPE_CHECKING:
 def parser(name: str, json: bool = False) -> "ArgumentParser":
     import argparse
 
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            raise UsageError(f"{message}; `supple {name} --help` tells how to call it")
+
     summary = COMMANDS[name][1]
-    made = argparse.ArgumentParser(
+    made = Parser(
         f"supple {name}",
         description=f"{summary[0].upper()}{summary[1:]}.",
         formatter_class=lambda prog: argparse.HelpFormatter(prog, width=100),  # finding the width is slow

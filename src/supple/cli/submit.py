@@ -95,14 +95,8 @@ def _attend(job: Job, files: list[tuple[bytes, bytes]] | None, interrupts: _Inte
 
 def _spool(program: calls.Program, base: bytes) -> list[tuple[bytes, bytes]]:
     """Send the output to files in the state directory, and return those to stream."""
-    from supple.formats.filenames import literal
-
-    output, error = base + b".out", base + b".err"
-    program.output, program.append = literal(output), program.append or not program.error
-    if program.error:
-        return [(output, output)]
-    program.error = literal(error)
-    return [(output, error)]
+    program.spool = base
+    return [(base + b".out", base + b".err")]
 
 
 def _submission(words: list[str], options: table.Options, script: bytes) -> calls.Submit:

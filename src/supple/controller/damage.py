@@ -35,7 +35,7 @@ def opening(path: str) -> Iterator[Store]:
         if store:
             store.close()
         if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
-            raise SuppleError(f"another controller has {path} open; stop it first") from error
+            raise SuppleError(f"a controller has {path} open; stop it with `supple down` first") from error
         if not is_damage(error):
             raise SuppleError(f"cannot open {path}: {error}") from error
         if isinstance(error, Damaged) and "offset" in error.what:
@@ -70,8 +70,19 @@ def _offset(path: str, error: Exception) -> int:
     return 0
 
 
+def _is_whole(path: str) -> bool:
+    try:
+        with opening(path) as store, closing(store):
+            store.verify()
+    except Damaged:
+        return False
+    return True
+
+
 def repair(path: str) -> str:
     """Replace the store with what can be read of it, keep the old files beside it, and say what was done."""
+    if _is_whole(path):
+        return f"{path} is not damaged, so nothing was changed"
     next_number = read_mark(path)[1]
     jobs: dict[int, JobRecord] = {}
     nodes: list[NodeRecord] = []
@@ -86,7 +97,7 @@ def repair(path: str) -> str:
             blobs = _salvage_blobs(db, [job for job in jobs.values() if job.ended is None])
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
-            raise SuppleError(f"cannot open {path}: {error}; if the cluster is up, run `supple down` first") from error
+            raise SuppleError(f"cannot open {path}: {error}") from error
     held = _make_consistent(jobs, nodes, blobs)
     next_number = max(next_number, max(jobs, default=0) + 1)
     active = sum(job.ended is None for job in jobs.values())

@@ -25,6 +25,7 @@ class Launches:
         job, work, program = entry.job, entry.work, entry.work.program
         process = work.processes[serial]
         output, error = self.outputs(entry, process.node, process.rank)
+        fresh = [] if program.append or work.opened or process.command else [output, error]
         variables = self._variables(entry, run, process) | _array_variables(job)
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(_gpus(ledger, job, run, process))
         return Launch(
@@ -36,7 +37,7 @@ class Launches:
             variables=os.fsencode("\0".join([f"{name}={value}" for name, value in variables.items()])),
             output=output,
             error=error,
-            truncate=not (program.append or work.opened or process.command),
+            truncate=[path for path in fresh if path[:-4] != program.spool],  # all tasks of an array share a spool
             umask=program.umask,
             checkpoints=os.fsencode(self.checkpoints(job)),
             grace=job.request.grace,
@@ -48,9 +49,12 @@ class Launches:
 
     def outputs(self, entry: Entry, node: str, rank: int) -> tuple[bytes, bytes]:
         program = entry.work.program
-        default = b"supple-%j.out" if entry.job.index is None else b"supple-%A_%a.out"
-        output = self._path(entry, program.output or default, node, rank)
-        return output, self._path(entry, program.error, node, rank) if program.error else output
+        if program.spool:
+            output, error = program.spool + b".out", program.spool + b".err"
+        else:
+            default = b"supple-%j.out" if entry.job.index is None else b"supple-%A_%a.out"
+            output = error = self._path(entry, program.output or default, node, rank)
+        return output, self._path(entry, program.error, node, rank) if program.error else error
 
     def _path(self, entry: Entry, pattern: bytes, node: str, rank: int) -> bytes:
         job, program = entry.job, entry.work.program

@@ -121,7 +121,7 @@ class Questions:
     def _outputs(self, entry: Entry) -> list[tuple[bytes, bytes]]:
         """Each pair of output and error file that the job may have written."""
         job, program = entry.job, entry.work.program
-        patterns = (program.output or b"%") + program.error
+        patterns = (b"" if program.spool else program.output or b"%") + program.error
         if job.array and b"%" in patterns.replace(b"%%", b""):
             first = job.array.indices[0][0]
             raise UsageError(f"each task of array {job.id} has its own output; name one, such as {job.id}_{first}")

@@ -5,6 +5,7 @@ the write-ahead log needs no shared memory, which is what rules it out on networ
 """
 
 import hashlib
+import io
 import os
 import sqlite3
 import struct
@@ -65,11 +66,21 @@ class Store:
         except BaseException:
             self.db.close()
             raise
-        self._mark = os.open(mark_path(path), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._mark = io.FileIO(os.open(mark_path(path), os.O_WRONLY | os.O_CREAT, 0o600), "w")
 
     def close(self) -> None:
         self.db.close()
-        os.close(self._mark)
+        self._mark.close()
+
+    def verify(self) -> None:
+        """Read all of it, history too."""
+        if (verdict := self.db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            raise Damaged(verdict)
+        self.nodes()
+        for key in {key for job in self.active() for key in (job.work.environment, job.work.script) if key}:
+            self.blob(key)
+        for row in self.db.execute("SELECT checksum, record FROM history"):
+            unseal(JOBS, *row)
 
     def commit(self, changes: Changes) -> None:
         """All or nothing, and on disk when it returns."""
@@ -148,7 +159,7 @@ class Store:
     def _write_mark(self, next_number: int) -> None:
         """SQLite drops the rest of a damaged log in silence. This second count shows when it has."""
         try:  # noqa: SIM105 - on the path of every commit
-            os.pwrite(self._mark, MARK.pack(self.commits, next_number), 0)
+            os.pwrite(self._mark.fileno(), MARK.pack(self.commits, next_number), 0)
         except OSError:
             pass
 

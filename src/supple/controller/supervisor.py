@@ -153,11 +153,11 @@ class Supervisor:
                 self._conclude(entry, process, report, now)
             else:
                 work.restarts += staying
-        elif run.target > 1 or not staying:
+        elif run.target > 1 or not staying or work.processes:
+            # The last unit stays: a departing copy may yet hand work back, so it runs again when they have gone.
             self._ledger.apply(events.UnitDone(entry.job, process.rank), now)
-        elif not work.processes:
+        else:
             self._conclude(entry, process, report, now)
-        # Otherwise a departing copy may yet hand work back, so this last one runs again when they have gone.
 
     def _conclude(self, entry: Entry, process: Process, report: Report, now: float) -> None:
         if entry.job.exit_code is None:

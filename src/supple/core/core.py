@@ -67,7 +67,7 @@ class Core:
     def _change_node(self, event: Event) -> None:
         nodes = self.state.machine.nodes
         if isinstance(event, events.NodeUp):
-            nodes[event.name] = _joined(nodes.get(event.name), event)
+            self.state.machine.put(_joined(nodes.get(event.name), event))
         elif isinstance(event, events.NodeDown):
             event.node.up = False
             if event.remove and not event.node.busy:

@@ -90,12 +90,23 @@ def units_when_empty(request: Request, nodes: Iterable[Node]) -> int:
     return sum(best_rooms(request, rooms, {}).values())
 
 
+def _natural(name: str) -> tuple[str, int, str]:
+    return name.rstrip("0123456789"), len(name), name
+
+
 class Machine:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.open: dict[Node, None] = {}  # usable nodes with a free CPU, as an ordered set
         self.free_cpus = 0  # on those
         self._usable_for: dict[Request, bool] = {}
+
+    def put(self, node: Node) -> None:
+        """Nodes stay in the order of their names, n2 before n10, whichever joined first."""
+        known = node.name in self.nodes
+        self.nodes[node.name] = node
+        if not known:
+            self.nodes = {name: self.nodes[name] for name in sorted(self.nodes, key=_natural)}
 
     def set_free(self, node: Node, free: Resources) -> None:
         if node.usable:

@@ -16,7 +16,3 @@ def expand(pattern: bytes, fields: Mapping[bytes, int | bytes]) -> bytes:
         return b"%0*d" % (min(int(match[1] or 0), 10), value) if isinstance(value, int) else value
 
     return _FIELD.sub(replacement, pattern)
-
-
-def literal(path: bytes) -> bytes:
-    return path.replace(b"%", b"%%")

@@ -13,6 +13,7 @@ class Program(Struct, omit_defaults=True, gc=False):
     workdir: bytes
     output: bytes = b""  # file name patterns
     error: bytes = b""
+    spool: bytes = b""  # in place of `output`: a path, to which .out and .err are added
     append: bool = False
     signal: int = 15
     umask: int = 0o022

@@ -14,7 +14,7 @@ class Launch(Struct, tag=True, array_like=True, gc=False):
     variables: bytes  # set by Supple; both are NAME=value, joined by NUL
     output: bytes
     error: bytes
-    truncate: bool
+    truncate: list[bytes]  # those of the two files to empty first
     umask: int
     checkpoints: bytes
     grace: float
