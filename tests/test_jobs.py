@@ -276,3 +276,16 @@ def test_a_listing_of_several_pages_has_each_job_once(cluster):
         job.cancel()
     assert [job["id"] for job in json.loads(cluster.out("queue", "--all", "--json"))] == [job.id for job in jobs]
     assert len(cluster.json("queue")) == 2600 - 52
+
+
+def test_each_job_gets_an_empty_checkpoint_directory_which_stays_only_if_it_is_used(cluster):
+    script = """
+        cd "$SUPPLE_CHECKPOINT_DIR" && test -z "$(ls -A)" && test ! -L "$SUPPLE_CHECKPOINT_DIR" || exit 1
+        case $SLURM_ARRAY_TASK_ID in
+            *0) touch .state ;;
+            5) cd .. && rmdir "$SUPPLE_CHECKPOINT_DIR" && ln -s "$0" "$SUPPLE_CHECKPOINT_DIR" ;;
+        esac
+    """
+    (cluster.work / "elsewhere").mkdir(0o700)
+    cluster.run("wait", cluster.submit("-a 1-30 -o /dev/null", "sh", "-c", script, cluster.work / "elsewhere"))
+    assert set(os.listdir(cluster.home / "checkpoints")) == {"1_5", "1_10", "1_20", "1_30"}

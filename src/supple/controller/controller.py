@@ -14,6 +14,7 @@ from math import inf
 import msgspec
 
 from supple.controller.agents import Agents, Links, Peer
+from supple.controller.checkpoints import clear_unused
 from supple.controller.commands import Commands
 from supple.controller.damage import is_damage
 from supple.controller.launch import Launches
@@ -28,7 +29,7 @@ from supple.core.job import CANCELLED
 from supple.formats.text import counted, listed
 from supple.policy.policy import Policy
 from supple.protocol import calls
-from supple.protocol.orders import Hello, Leave, Report, Stop
+from supple.protocol.orders import Hello, Launch, Leave, Report, Stop
 from supple.protocol.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -144,6 +145,9 @@ class Controller:
     def _announce(self, replies: list[Letter], changed: dict[int, Entry]) -> list[tuple[Peer, calls.Question]]:
         """Speak, now that it is all on disk. Returns the waiting questions that may have an answer."""
         self._retry_at, self._questions.problem = inf, ""
+        ended = [entry.job for entry in changed.values() if entry.job.ended is not None and entry.job.sizes]
+        first = [order for _, order in self._supervisor.orders if isinstance(order, Launch) and order.key[1] == 1]
+        clear_unused([self._launches.checkpoints(job) for job in ended], [order.checkpoints for order in first])
         for peer, answer in self._agents.answers:
             self._send(peer, answer)
         for name, order in self._supervisor.orders:
@@ -154,13 +158,7 @@ class Controller:
         for peer, value in replies:
             if peer is not None:
                 self._send(peer, reply(value))
-        woken = []
-        for number, entry in changed.items():
-            if entry.job.ended is not None and entry.job.sizes:
-                with suppress(OSError):  # one that the job has used is kept
-                    os.rmdir(self._launches.checkpoints(entry.job))
-            if number in self._parked:
-                woken += self._parked.pop(number)
+        woken = [pair for number in changed for pair in self._parked.pop(number, ())]
         if self.ledger.sweep_due:
             with suppress(sqlite3.Error):
                 self.ledger.sweep_blobs()
