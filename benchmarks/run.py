@@ -124,19 +124,16 @@ def backlog(systems: list, directory: Path) -> None:
     with closing(Supple(directory / "shallow")) as shallow, closing(Supple(directory / "deep")) as deep:
 
         def rate(system: Supple, left: int) -> float:
-            cluster = system.cluster
-            for node in cluster.nodes():
-                cluster.drain(node.name)
+            cluster, nodes = system.cluster, f"n[1-{NODES}]"
+            cluster.drain(nodes)
             for count in range(left + JOBS - cluster.status().pending):
                 cluster.submit(["/bin/true"], time=10 + count % 100, output=os.devnull)
             start = time.perf_counter()
-            for node in cluster.nodes():
-                cluster.resume(node.name)
+            cluster.resume(nodes)
             while cluster.status().pending > left:
                 time.sleep(0.01)
             seconds = time.perf_counter() - start
-            for node in cluster.nodes():
-                cluster.drain(node.name)
+            cluster.drain(nodes)
             return JOBS / seconds
 
         trials = {f"{BACKLOG} more behind": lambda: rate(deep, BACKLOG), "none behind": lambda: rate(shallow, 0)}

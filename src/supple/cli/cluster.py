@@ -3,10 +3,9 @@
 import os
 
 from supple.cli.output import parser, print_json, print_table, say
-from supple.client.cluster import Cluster, connect
+from supple.client.cluster import connect
 from supple.core.errors import UsageError
-from supple.formats import hostlist
-from supple.formats.text import counted, readable
+from supple.formats.text import counted
 from supple.protocol.home import Home
 
 
@@ -82,17 +81,14 @@ def drain(arguments: list[str]) -> None:
     command = parser("drain")
     command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
     command.add_argument("--reason", default="", help="shown by `nodes` and `why`")
-    given, cluster = command.parse_args(arguments), connect()
-    for name in _known(cluster, given.nodes):
-        cluster.drain(name, readable(os.fsencode(given.reason)))
+    given = command.parse_args(arguments)
+    connect().drain(*given.nodes, reason=given.reason)
 
 
 def resume(arguments: list[str]) -> None:
     command = parser("resume")
     command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
-    given, cluster = command.parse_args(arguments), connect()
-    for name in _known(cluster, given.nodes):
-        cluster.resume(name)
+    connect().resume(*command.parse_args(arguments).nodes)
 
 
 def repair(arguments: list[str]) -> None:
@@ -104,16 +100,3 @@ def repair(arguments: list[str]) -> None:
     if not os.path.exists(home.file("state.db")):
         raise UsageError(f"{home.path} holds no cluster to repair")
     say(damage.repair(home.file("state.db")))
-
-
-def _known(cluster: Cluster, lists: list[str]) -> list[str]:
-    """All of the names or none, so that a typing mistake changes nothing."""
-    try:
-        names = hostlist.expand(",".join(lists))
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    known = {node.name for node in cluster.nodes()}
-    for name in names:
-        if name not in known:
-            raise UsageError(f"there is no node {name!r}; `supple nodes` lists them")
-    return names

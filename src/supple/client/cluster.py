@@ -11,6 +11,7 @@ import msgspec
 
 from supple.client.connection import REDIAL_SECONDS, Connection, NoController
 from supple.core.errors import ClosingError, UsageError
+from supple.formats.text import readable
 from supple.protocol import calls
 from supple.protocol.home import Home
 
@@ -106,12 +107,12 @@ class Cluster:
     def nodes(self) -> list[calls.NodeInfo]:
         return self.call(calls.Nodes(), list[calls.NodeInfo])
 
-    def drain(self, node: str, reason: str = "") -> None:
-        """Start nothing more on the node. What runs there goes on."""
-        self.call(calls.Drain(node, reason), bool)
+    def drain(self, *nodes: str, reason: str = "") -> None:
+        """Start nothing more on these nodes, given as names or lists such as n[1-4]. What runs there goes on."""
+        self.call(calls.Drain(_expanded(nodes), readable(os.fsencode(reason))), bool)
 
-    def resume(self, node: str) -> None:
-        self.call(calls.Drain(node, None), bool)
+    def resume(self, *nodes: str) -> None:
+        self.call(calls.Drain(_expanded(nodes), None), bool)
 
     def call(self, call: calls.Call, kind: type[T]) -> T:
         """A cluster that stopped only because it was idle is started again, so that nobody need notice."""
@@ -137,6 +138,15 @@ class Cluster:
 
     def _inside_own_job(self) -> bool:
         return "SUPPLE_JOB_ID" in os.environ and os.environ.get("SUPPLE_HOME") == self.home.path
+
+
+def _expanded(lists: Sequence[str]) -> list[str]:
+    from supple.formats import hostlist
+
+    try:
+        return hostlist.expand(readable(os.fsencode(",".join(lists))))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 class Job:

@@ -40,11 +40,18 @@ class Commands:
             case calls.Progress():
                 self._running(call.id)[0].work.progress = call.progress
             case calls.Drain():
-                if (node := ledger.state.machine.nodes.get(call.node)) is None:
-                    raise UsageError(f"there is no node {call.node!r}; `supple nodes` lists them")
-                ledger.apply(events.Drain(node, call.reason), now)
-                ledger.nodes_changed = True
+                self._drain(call, now)
         return True
+
+    def _drain(self, call: calls.Drain, now: float) -> None:
+        """All of the nodes or none, so that a typing mistake changes nothing."""
+        nodes = self._ledger.state.machine.nodes
+        for name in call.nodes:
+            if name not in nodes:
+                raise UsageError(f"there is no node {name!r}; `supple nodes` lists them")
+        for name in call.nodes:
+            self._ledger.apply(events.Drain(nodes[name], call.reason), now)
+        self._ledger.nodes_changed = True
 
     def _submit(self, call: calls.Submit, now: float) -> Job:
         ledger = self._ledger

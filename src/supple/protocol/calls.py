@@ -74,7 +74,7 @@ class Progress(Command):
 
 
 class Drain(Command):
-    node: str
+    nodes: list[str]
     reason: str | None
 
 
