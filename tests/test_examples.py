@@ -1,5 +1,6 @@
 """The examples give the published answers, however they are resized."""
 
+import re
 import subprocess
 import sys
 
@@ -36,3 +37,10 @@ def test_the_demo_shows_the_cpus_given_up_and_taken_back(site):
     assert out.index("making room for job 2") < out.index("idle resources")
     assert "#R" in out
     assert "R#" in out
+
+
+def test_the_quick_start_shows_a_job_on_2_then_4_then_2_nodes(unprivileged):
+    site = unprivileged
+    script = (ROOT / "README.md").read_text().split("## Quick start")[1].split("```")[1].removeprefix("sh")
+    out = subprocess.check_output([*site.prefix, "sh", "-ec", script], cwd=site.work, env=site.env, text=True)
+    assert re.findall(r":\d\d  (\d)  ", out)[:3] == ["2", "4", "2"]

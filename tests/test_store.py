@@ -9,11 +9,11 @@ import subprocess
 from contextlib import closing, suppress
 
 import pytest
-from harness import kill, needs_root
+from harness import ROOT, kill, needs_root
 
 from supple.controller.damage import opening
 from supple.controller.records import JobRecord, Work
-from supple.controller.store import Changes, Damaged, Store
+from supple.controller.store import MIGRATIONS, Changes, Damaged, Store
 from supple.core.request import Request
 from supple.protocol.calls import Program
 
@@ -167,3 +167,15 @@ def test_a_store_from_a_later_release_is_left_alone(cluster):
     assert "has format 99" in cluster.error("up", status=1)
     assert "has format 99" in cluster.error("repair", status=1)
     assert (cluster.home / "state.db").read_bytes() == before
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_a_store_of_each_format_opens_whole(site, version):
+    site.home.mkdir()
+    shutil.copy(ROOT / "tests" / "stores" / f"format-{version}.db", site.home / "state.db")
+    site.run("up", "--nodes", 2, "--cpus", 4, "--gpus", 1)
+    assert [node["reason"] for node in site.json("nodes")] == ["", "new fan"]
+    assert (site.sizes(5), site.wait(5)["state"]) == ([8, 5, 8], "failed")  # it was running when the store was saved
+    site.run("release", 7)
+    assert site.wait(8)["tasks"] == {"completed": 4}
+    assert [site.wait(id)["exit_code"] for id in (1, "2_2", 6, 7, "8_9", 9)] == [3, 0, 0, 0, 0, 7]
