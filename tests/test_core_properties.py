@@ -13,7 +13,8 @@ from supple.core import events
 from supple.core.job import TIMEOUT, Array
 from supple.core.machine import room
 from supple.core.plan import BUSY
-from supple.core.request import DEPENDENCY_KINDS, MODES, WORKERS
+from supple.core.queue import Sieve
+from supple.core.spec import DEPENDENCY_KINDS, MODES, WORKERS
 
 
 def random_options(rng):
@@ -138,7 +139,7 @@ def test_backfill_never_delays_the_first_waiting_job(seed):
         shape = rng.choice([f"-n {cpus}", f"-n {cpus}", f"-n {cpus}-12", f"-n {cpus}-12 --elastic=workers"])
         with suppress(UsageError):
             world.submit(f"{shape} --grace 0 -t 0:{rng.randint(1, 60)}")
-        first = next(world.state.queue.walk(set()), None)
+        first = next(world.state.queue.walk(Sieve()), None)
         if first:
             wait = world.core.planner.explain(world.state, world.now, first)
             assert wait.kind == BUSY

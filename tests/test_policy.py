@@ -7,8 +7,9 @@ from supple import UsageError
 from supple.core import events
 from supple.core.job import Array
 from supple.core.plan import Plan, Planner
+from supple.core.queue import Sieve
 from supple.policy.basic import Throttle
-from supple.policy.policy import elastic_easy
+from supple.policy.presets import adaptive
 
 
 @pytest.mark.parametrize(("limit", "starts"), [("10:00", True), ("10:01", False), ("0", False)])
@@ -177,7 +178,7 @@ class Counting(Throttle):
 
 
 def test_a_pass_does_not_look_at_every_job_of_a_long_queue():
-    policy = elastic_easy()
+    policy = adaptive()
     world = World(policy=policy)
     world.submit("-n 3")
     world.submit("-n 2", array=Array([range(10**6)], 0))
@@ -185,7 +186,7 @@ def test_a_pass_does_not_look_at_every_job_of_a_long_queue():
         world.core.handle(events.Submit(wanted), 0)
     policy.limits = [counting := Counting()]
     world.send(events.Schedule())
-    assert counting.checks == 2
+    assert counting.checks == 1
 
 
 class Broken(Throttle):
@@ -194,7 +195,7 @@ class Broken(Throttle):
 
 
 def test_a_stage_that_raises_on_one_job_holds_it_and_the_others_start():
-    policy = elastic_easy()
+    policy = adaptive()
     policy.limits.append(Broken())
     world = World(policy=policy)
     before, victim, after = (world.send(events.Submit(request(each)))[0].job for each in ("", "-c 2", ""))
@@ -208,7 +209,7 @@ class Greedy(Planner):
     def plan(self, state, now):
         plan = Plan()
         node = state.machine.nodes["n1"]
-        plan.starts = [(job, {node: job.request.largest}) for job in state.queue.walk(set())]
+        plan.starts = [(job, {node: job.request.largest}) for job in state.queue.walk(Sieve())]
         plan.shrinks = {job: (1, "") for job in state.timeline.times if job.run.growable}
         return plan
 

@@ -14,7 +14,7 @@ from harness import ROOT, kill, needs_root
 from supple.controller.damage import opening
 from supple.controller.records import JobRecord, Work
 from supple.controller.store import MIGRATIONS, Changes, Damaged, Store
-from supple.core.request import Request
+from supple.core.spec import Spec
 from supple.protocol.calls import Program
 
 
@@ -71,7 +71,7 @@ def test_a_controller_that_dies_on_a_full_disk_loses_nothing(small_disk):
 
 
 def add_job(store, number):
-    job = JobRecord(number, Request(), Work(Program(b"job", [b"true"], b"/"), b""), 0.0)
+    job = JobRecord(number, Spec(), Work(Program(b"job", [b"true"], b"/"), b""), 0.0)
     store.commit(Changes(number + 1, number, [job]))
 
 

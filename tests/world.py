@@ -6,20 +6,22 @@ from math import inf
 from supple.core import events
 from supple.core.core import Core
 from supple.core.job import PENDING, RUNNING
+from supple.core.queue import Sieve
+from supple.core.request import request_for
 from supple.core.state import State
 from supple.formats.options import from_arguments
 from supple.formats.shape import build_request
-from supple.policy.policy import elastic_easy
+from supple.policy.presets import adaptive
 
 
 def request(options):
-    return build_request(from_arguments(options.split())[0])[0]
+    return request_for(build_request(from_arguments(options.split())[0])[0])
 
 
 class World:
     def __init__(self, nodes=1, cpus=4, memory=1000, gpus=0, policy=None):
         self.state = State()
-        self.core = Core(self.state, policy or elastic_easy())
+        self.core = Core(self.state, policy or adaptive())
         self.now = 0.0
         for number in range(1, nodes + 1):
             self.send(events.NodeUp(f"n{number}", cpus, memory, [f"g{number}{gpu}" for gpu in range(gpus)]))
@@ -86,10 +88,10 @@ def check_invariants(state):
     assert list(state.jobs) == sorted(state.jobs)
     assert all(job.ended is None and job.number < state.next_number for job in jobs)
     assert set(state.timeline.times) == set(running) >= set(state.expiries.times) | set(state.flexible)
-    assert [job for _, _, job in state.timeline.entries] == sorted(
-        running, key=lambda job: (state.timeline.times[job], job.number)
-    )
-    assert list(state.queue.walk(set())) == sorted((job for job in jobs if job.eligible), key=lambda job: job.turn)
+    times = state.timeline.times
+    assert [times[job] for job in state.timeline.jobs] == state.timeline.sorted_times == sorted(times.values())
+    assert list(state.queue.walk(Sieve())) == sorted((job for job in jobs if job.eligible), key=lambda job: job.turn)
+    assert state.queue.length == sum(job.queued for job in jobs)
     assert state.pending == sum(job.waiting for job in jobs)
     _check_machine(state.machine, running)
     for job in jobs:

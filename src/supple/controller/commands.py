@@ -8,7 +8,8 @@ from supple.controller.supervisor import Supervisor
 from supple.core import events
 from supple.core.errors import UsageError
 from supple.core.job import Array, Job, Run
-from supple.core.request import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, WORKERS
+from supple.core.request import request_for
+from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, WORKERS
 from supple.protocol import calls
 
 
@@ -63,7 +64,7 @@ class Commands:
         dependencies = [pair for kind, id in call.dependencies for pair in self._depend(call, kind, id, now)]
         script = ledger.add_blob(call.script) if call.script else b""
         work = Work(call.program, ledger.add_blob(call.environment), script, call.token)
-        event = events.Submit(ledger.shared(call.request), call.held, array, dependencies, call.any_dependency)
+        event = events.Submit(request_for(call.request), "", call.held, array, dependencies, call.any_dependency)
         return ledger.apply(event, now, work)[0].job
 
     def _depend(self, call: calls.Submit, kind: str, id: str, now: float) -> list[tuple[str, Job]]:

@@ -7,7 +7,7 @@ from math import inf
 from supple.controller.ledger import Ledger
 from supple.controller.records import Entry, Process
 from supple.core.job import Job, Run
-from supple.core.request import MANAGED, WORKERS
+from supple.core.spec import MANAGED, WORKERS
 from supple.formats import filenames, hostlist
 from supple.protocol.home import Home
 from supple.protocol.orders import Launch
@@ -62,7 +62,7 @@ class Launches:
             fields: dict[bytes, int | bytes] = {
                 b"j": job.number,
                 b"J": job.number,
-                b"A": job.turn[0],
+                b"A": job.array_number or job.number,
                 b"a": NOT_A_TASK if job.index is None else job.index,
                 b"x": program.name,
                 b"u": os.fsencode(self.user),
@@ -113,7 +113,7 @@ class Launches:
 def _array_variables(job: Job) -> dict[str, object]:
     if job.index is None:
         return {}
-    variables: dict[str, object] = {"SLURM_ARRAY_JOB_ID": job.turn[0], "SLURM_ARRAY_TASK_ID": job.index}
+    variables: dict[str, object] = {"SLURM_ARRAY_JOB_ID": job.array_number, "SLURM_ARRAY_TASK_ID": job.index}
     if job.parent and (array := job.parent.array):
         variables["SLURM_ARRAY_TASK_COUNT"] = array.total
         variables["SLURM_ARRAY_TASK_MIN"] = array.indices[0][0]

@@ -10,7 +10,6 @@ from supple.core.core import Core
 from supple.core.errors import UsageError
 from supple.core.job import CANCELLED, Job
 from supple.core.machine import Node
-from supple.core.request import Request
 from supple.core.state import State
 from supple.policy.policy import Policy
 
@@ -29,7 +28,6 @@ class Ledger:
         self.changed: dict[int, Entry] = {}
         self.nodes_changed = False
         self.to_supervise: dict[int, Entry] = {}  # running jobs whose processes may have to change
-        self.shared = lru_cache(maxsize=4096)(_same)  # many jobs, one request in memory
         self._stored_blob = lru_cache(maxsize=16)(store.blob)
         self._new_blobs: dict[bytes, bytes] = {}
         self._last_digests: dict[bytes, bytes] = {}  # of blobs known to be stored, by content
@@ -125,10 +123,9 @@ class Ledger:
             node.drained, self.identities[stored.name] = stored.drained, stored.identity
         dependent = []
         for record in self.store.active():
-            record.request = self.shared(record.request)
             entry = self.entries[record.number] = to_entry(record)
             if record.run:
-                entry.job.run = to_run(record.run, record.request, state.machine)
+                entry.job.run = to_run(record.run, entry.job.request, state.machine)
             if record.task and record.task[0] in self.entries:
                 entry.job.parent = self.entries[record.task[0]].job
             if record.dependencies:
@@ -139,7 +136,7 @@ class Ledger:
             state.add(entry.job, now)
 
     def _task_work(self, task: Job) -> Work:
-        work = self.entries[task.turn[0]].work
+        work = self.entries[task.array_number].work
         return Work(work.program, work.environment, work.script)
 
     def _by_number(self, number: int) -> Entry | None:
@@ -165,10 +162,6 @@ class Ledger:
     def _node_record(self, node: Node) -> NodeRecord:
         identity = self.identities.get(node.name, "")
         return NodeRecord(node.name, node.total.cpus, node.total.memory, node.gpus, node.drained, identity)
-
-
-def _same(request: Request) -> Request:
-    return request
 
 
 def _stand_in(parent: Job, index: int) -> Job:

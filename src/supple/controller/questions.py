@@ -78,7 +78,7 @@ class Questions:
             job.started,
             job.ended,
             [calls.SizeChange(*change) for change in job.sizes] if job.sizes else [],
-            request.describe_sizes(),
+            request.spec.describe_sizes(),
             request.mode or None,
             request.limit if request.limit < inf else None,
             work.progress,

@@ -7,7 +7,8 @@ from msgspec import Struct
 from supple.core.allocation import Allocation, Block
 from supple.core.job import PENDING, Array, Job, Notice, Run
 from supple.core.machine import Machine
-from supple.core.request import Request
+from supple.core.request import Request, request_for
+from supple.core.spec import Spec
 from supple.protocol.calls import Program
 
 Span = tuple[int, int, int]
@@ -73,7 +74,7 @@ class RunRecord(Struct, omit_defaults=True, gc=False):
 
 class JobRecord(Struct, omit_defaults=True, gc=False):
     number: int
-    request: Request
+    request: Spec
     work: Work
     submitted: float
     state: str = PENDING
@@ -104,7 +105,7 @@ def to_record(entry: Entry) -> JobRecord:
     job = entry.job
     return JobRecord(
         job.number,
-        job.request,
+        job.request.spec,
         entry.work,
         job.submitted,
         job.state,
@@ -116,7 +117,7 @@ def to_record(entry: Entry) -> JobRecord:
         tuple([(kind, other.number) for kind, other in job.dependencies]) if job.dependencies else (),
         job.any_dependency,
         _array_record(job.array) if job.array else None,
-        None if job.index is None else (job.turn[0], job.index),
+        None if job.index is None else (job.array_number, job.index),
         job.sizes,
         job.hosts,
         _run_record(job.run) if job.run else None,
@@ -125,7 +126,7 @@ def to_record(entry: Entry) -> JobRecord:
 
 def to_entry(record: JobRecord) -> Entry:
     """The job by itself. Its array, dependencies and allocation refer to others, and are linked later."""
-    job = Job(record.number, record.request, record.submitted)
+    job = Job(record.number, request_for(record.request), record.submitted)
     job.state, job.reason, job.held = record.state, record.reason, record.held
     job.started, job.ended, job.exit_code = record.started, record.ended, record.exit_code
     job.any_dependency, job.sizes, job.hosts = record.any_dependency, record.sizes, record.hosts

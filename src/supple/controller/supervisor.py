@@ -10,7 +10,7 @@ from supple.controller.records import Entry, Process
 from supple.controller.store import Damaged
 from supple.core import events
 from supple.core.job import TIMEOUT, Run
-from supple.core.request import MANAGED, RESTART, WORKERS
+from supple.core.spec import MANAGED, RESTART, WORKERS
 from supple.protocol.orders import Key, Order, Report, Stop
 
 MAX_WORKER_FAILURES = 4

@@ -10,7 +10,7 @@ from supple.core.feasibility import impossibility
 from supple.core.job import Job
 from supple.core.machine import units_when_empty
 from supple.core.plan import BUSY, RESERVED, SHRINKING, THROTTLED, Wait
-from supple.core.request import Request
+from supple.core.request import Request, request_for
 from supple.core.state import State
 from supple.formats.text import counted, duration, listed, moment
 from supple.protocol.calls import Amounts, Explanation
@@ -93,7 +93,7 @@ def _not_waiting(ledger: Ledger, job: Job) -> Explanation:
     if job.ended is not None:
         why.message = f"It ended as {job.state} at {moment(job.ended)}" + (f": {job.reason}." if job.reason else ".")
     elif run := job.run:
-        why.message = f"It is running at size {run.allocation.size} of {job.request.describe_sizes()}."
+        why.message = f"It is running at size {run.allocation.size} of {job.request.spec.describe_sizes()}."
         if run.ending:
             why.message += f" It will be {run.ending} once its processes are gone."
         elif run.notice:
@@ -134,9 +134,8 @@ def _nodes(why: Explanation, state: State, request: Request) -> None:
         why.message = f"The cluster has changed, and {impossibility(state.machine, request)}."
         why.advice = "Cancel it and ask for less, or add nodes with `supple up --nodes`."
     else:
-        unusable = [
-            node for node in nodes if units_when_empty(replace(request, min_nodes=1), [node]) and not node.usable
-        ]
+        alone = request_for(replace(request.spec, min_nodes=1))
+        unusable = [node for node in nodes if units_when_empty(alone, [node]) and not node.usable]
         blamed = [node for node in unusable if (node.drained is not None) == (why.reason == DRAINED)]
         why.nodes = [node.name for node in blamed]
         named = [f"{node.name} ({node.drained})" if node.drained else node.name for node in blamed]
@@ -208,8 +207,8 @@ def _size_advice(why: Explanation, ledger: Ledger, job: Job, now: float) -> None
     """Ask the policy about smaller jobs, submitted now."""
 
     def judge(size: int) -> Wait | None:
-        smaller = replace(job.request, smallest=size, largest=size, preferred=size, choices=(), min_nodes=1)
-        return ledger.policy.explain(ledger.state, now, Job(ledger.state.next_number, smaller, now))
+        smaller = replace(job.request.spec, smallest=size, largest=size, preferred=size, choices=(), min_nodes=1)
+        return ledger.policy.explain(ledger.state, now, Job(ledger.state.next_number, Request(smaller), now))
 
     def blocked(size: int) -> bool:
         wait = judge(size)

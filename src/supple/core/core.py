@@ -25,25 +25,27 @@ class Core:
         """Apply an event and return its effects. One that is refused raises UsageError and changes nothing."""
         if isinstance(event, events.Schedule):
             self._schedule(now)
+        elif isinstance(event, events.Submit):
+            job = self._lifecycle.submit(event, self.planner.foresee(event.request, event.user), now)
+            self._stale = self._stale or self.planner.heeds(self.state, job)
         else:
             self._apply(event, now)
             self._stale = True
         self._lifecycle.inform_dependents(now)
         effects = self._effects.copy()
         self._effects.clear()
+        self.planner.learn(effects, now)
         return effects
 
     def next_pass(self, now: float) -> float:
         """When the driver must send Schedule, at the latest."""
         if self._stale:
             return now
-        return min(self.plan.wake, self.state.expiries.first, self._resizing.next_deadline)
+        return min(self.plan.wake, min(self.state.expiries.first, self._resizing.next_deadline))
 
     def _apply(self, event: Event, now: float) -> None:
         lifecycle, resizing = self._lifecycle, self._resizing
-        if isinstance(event, events.Submit):
-            lifecycle.submit(event, now)
-        elif isinstance(event, events.Exited):
+        if isinstance(event, events.Exited):
             lifecycle.exit(event, _run(event.job), now)
         elif isinstance(event, events.Ended):
             lifecycle.end(event.job, _run(event.job), event.time)
@@ -81,7 +83,7 @@ class Core:
     def _schedule(self, now: float) -> None:
         state = self.state
         while state.expiries.first <= now:
-            job = state.expiries.entries[0][2]
+            job = state.expiries.jobs[0]
             self._lifecycle.stop(job, _run(job), TIMEOUT, "reached its time limit", now)
         self._resizing.force_overdue(now)
         self.plan = self.planner.plan(state, now)
@@ -127,7 +129,7 @@ def _run(job: Job) -> Run:
 
 
 def _joined(known: Node | None, event: events.NodeUp) -> Node:
-    node = Node(event.name, event.cpus, event.memory, event.gpus)
+    node = Node(event.name, event.cpus, event.memory, event.gpus, event.network)
     if known and known.busy:
         if (known.total.cpus, known.gpus) != (event.cpus, event.gpus):
             raise UsageError(f"node {event.name} has running jobs, so its CPUs and GPUs cannot change")

@@ -1,28 +1,38 @@
 """What a driver tells the core, and what the core tells it back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from supple.core.job import Array, Job
 from supple.core.machine import Node
 from supple.core.request import Request
+
+# What every job passes through is written out: the constructor of a dataclass is never compiled.
 
 
 class Event:
     __slots__ = ()
 
 
-@dataclass(slots=True)
 class Schedule(Event):
     """Enforce the deadlines that have passed, then ask the policy for a plan and commit it."""
 
 
-@dataclass(slots=True)
 class Submit(Event):
-    request: Request
-    held: bool = False
-    array: Array | None = None
-    dependencies: list[tuple[str, Job]] = field(default_factory=list)
-    any_dependency: bool = False
+    def __init__(
+        self,
+        request: Request,
+        user: str = "",
+        held: bool = False,
+        array: Array | None = None,
+        dependencies: list[tuple[str, Job]] | None = None,
+        any_dependency: bool = False,
+    ) -> None:
+        self.request = request
+        self.user = user
+        self.held = held
+        self.array = array
+        self.dependencies = dependencies
+        self.any_dependency = any_dependency
 
 
 @dataclass(slots=True)
@@ -86,12 +96,12 @@ class Exited(Event):
     stopped: bool = False  # it ended after being told to
 
 
-@dataclass(slots=True)
 class Ended(Event):
     """All of the job's processes are gone, since `time`."""
 
-    job: Job
-    time: float
+    def __init__(self, job: Job, time: float) -> None:
+        self.job = job
+        self.time = time
 
 
 @dataclass(slots=True)
@@ -100,6 +110,7 @@ class NodeUp(Event):
     cpus: int
     memory: int
     gpus: list[str]
+    network: int = 0
 
 
 @dataclass(slots=True)
@@ -114,11 +125,11 @@ class Drain(Event):
     reason: str | None  # None resumes it
 
 
-@dataclass(slots=True)
 class Effect:
     """Each effect also means that the job's record has changed."""
 
-    job: Job
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
 class Accepted(Effect):

@@ -6,9 +6,8 @@ from supple.core.request import Request
 
 def impossibility(machine: Machine, request: Request) -> str:
     """The reason, or an empty string. Drained and down nodes count: they may come back."""
-    for name in request.only + request.exclude:
-        if name not in machine.nodes:
-            return f"there is no node {name!r}; `supple nodes` lists them"
+    if not request.plain and (unknown := (request.only | request.exclude).difference(machine.nodes)):
+        return f"there is no node {min(unknown)!r}; `supple nodes` lists them"
     if machine.usable_for(request):
         return ""
     nodes = [

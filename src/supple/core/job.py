@@ -15,6 +15,8 @@ FAILED: Final = "failed"
 CANCELLED: Final = "cancelled"
 TIMEOUT: Final = "timeout"
 
+TURN_STEP: Final = 1 << 32  # leaves room for an array's tasks between it and the next job
+
 
 class Notice:
     """A resize that the job has been told of and has not finished."""
@@ -99,15 +101,16 @@ class Job:
     __slots__ = (
         "any_dependency",
         "array",
+        "array_number",
         "dependencies",
         "ended",
         "exit_code",
         "held",
         "hosts",
-        "id",
         "index",
         "number",
         "parent",
+        "queued",
         "reason",
         "request",
         "run",
@@ -116,13 +119,16 @@ class Job:
         "state",
         "submitted",
         "turn",
+        "user",
     )
 
-    def __init__(self, number: int, request: Request, submitted: float) -> None:
+    def __init__(self, number: int, request: Request, submitted: float, user: str = "") -> None:
         self.number = number  # unique, also among the tasks of arrays
-        self.id = str(number)  # for a task, ARRAY_INDEX
-        self.turn = (number, number)  # its place in the order of arrival
+        self.array_number = 0  # for a task
+        self.turn = number * TURN_STEP  # its place in the order of arrival
         self.request = request
+        self.user = user
+        self.queued = False
         self.state = PENDING
         self.reason = ""
         self.submitted = submitted
@@ -140,9 +146,12 @@ class Job:
         self.hosts: tuple[str, ...] = ()
 
     def make_task(self, array_number: int, index: int) -> None:
-        self.id = f"{array_number}_{index}"
-        self.turn = (array_number, self.number)
-        self.index = index
+        self.array_number, self.index = array_number, index
+        self.turn = array_number * TURN_STEP + self.number - array_number
+
+    @property
+    def id(self) -> str:
+        return str(self.number) if self.index is None else f"{self.array_number}_{self.index}"
 
     @property
     def waiting(self) -> int:

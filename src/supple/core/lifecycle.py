@@ -6,6 +6,7 @@ from supple.core.events import Accepted, Changed, Effect, Exited, Finished, Star
 from supple.core.feasibility import impossibility
 from supple.core.job import CANCELLED, COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, Array, Job, Run
 from supple.core.machine import Layout
+from supple.core.request import Request
 from supple.core.state import State
 
 
@@ -15,13 +16,12 @@ class Lifecycle:
         self.effects = effects
         self._advanced: list[Job] = []  # jobs whose dependents have yet to hear of it
 
-    def submit(self, event: Submit, now: float) -> None:
+    def submit(self, event: Submit, request: Request, now: float) -> Job:
         state = self.state
-        event.request.check()
         # A cluster with no nodes yet is waiting for some, so it cannot tell what will fit.
-        if state.machine.nodes and (reason := impossibility(state.machine, event.request)):
+        if state.machine.nodes and (reason := impossibility(state.machine, request)):
             raise UsageError(f"this job can never run: {reason}")
-        job = Job(state.next_number, event.request, now)
+        job = Job(state.next_number, request, now, event.user)
         job.held, job.array, job.any_dependency = event.held, event.array, event.any_dependency
         if event.dependencies:
             job.dependencies = set(event.dependencies)
@@ -29,11 +29,12 @@ class Lifecycle:
                 if reason := _weigh_dependency(job, kind, other):
                     raise UsageError(f"this job can never run: {reason}")
         self._accept(job, now)
+        return job
 
     def split(self, parent: Job, index: int, now: float) -> Job:
         assert parent.array is not None
         parent.array.take(index)
-        task = Job(self.state.next_number, parent.request, parent.submitted)
+        task = Job(self.state.next_number, parent.request, parent.submitted, parent.user)
         task.make_task(parent.number, index)
         task.parent, task.held, task.any_dependency = parent, parent.held, parent.any_dependency
         task.dependencies = set(parent.dependencies) if parent.dependencies else None
@@ -106,6 +107,8 @@ class Lifecycle:
 
     def inform_dependents(self, now: float) -> None:
         """A loop, not recursion: one failure may cancel a chain of any length."""
+        if not self.state.dependents:
+            self._advanced.clear()
         while self._advanced:
             other = self._advanced.pop()
             for kind, job in self.state.dependents.pop(other, ()):

@@ -1,6 +1,7 @@
 """Nodes, what is free on them, and how much of a request fits there."""
 
 from collections.abc import Iterable
+from typing import Final
 
 from supple.core.request import Request
 
@@ -34,10 +35,11 @@ class Resources:
 
 
 class Node:
-    __slots__ = ("drained", "free", "free_gpus", "gpus", "name", "total", "up")
+    __slots__ = ("drained", "free", "free_gpus", "gpus", "name", "network", "total", "up")
 
-    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str]) -> None:
+    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str], network: int = 0) -> None:
         self.name = name
+        self.network = network  # no job spans two
         self.total = self.free = Resources(cpus, memory, len(gpus))
         self.gpus = gpus
         self.free_gpus = list(gpus)
@@ -54,6 +56,11 @@ class Node:
 
 
 Layout = dict[Node, int]  # units on each node, in rank order
+NOWHERE: Final[Layout] = {}
+
+
+def size_of(layout: Layout) -> int:
+    return sum(units for units in layout.values())
 
 
 def room(request: Request, node: Node, free: Resources, held: int) -> int:
@@ -76,6 +83,14 @@ def _bounded(units: int, available: int, per_unit: int) -> int:
 
 def best_rooms(request: Request, rooms: Layout, held: Layout) -> Layout:
     """The nodes that a job may use together: its own first, then the roomiest."""
+    networks = {node.network for node in held or rooms}
+    if len(networks) == 1 and not held:
+        return _roomiest(request, rooms, held)
+    parts = [{node: units for node, units in rooms.items() if node.network == network} for network in sorted(networks)]
+    return max([_roomiest(request, part, held) for part in parts], key=size_of, default={})
+
+
+def _roomiest(request: Request, rooms: Layout, held: Layout) -> Layout:
     chosen = {node: rooms[node] for node in held if node in rooms}
     others = sorted((node for node in rooms if node not in held), key=rooms.__getitem__, reverse=True)
     if not held and len(others) < request.min_nodes:
@@ -87,7 +102,7 @@ def best_rooms(request: Request, rooms: Layout, held: Layout) -> Layout:
 
 def units_when_empty(request: Request, nodes: Iterable[Node]) -> int:
     rooms = {node: units for node in nodes if (units := room(request, node, node.total, 0))}
-    return sum(best_rooms(request, rooms, {}).values())
+    return size_of(best_rooms(request, rooms, {}))
 
 
 def _natural(name: str) -> tuple[str, int, str]:
@@ -99,6 +114,8 @@ class Machine:
         self.nodes: dict[str, Node] = {}
         self.open: dict[Node, None] = {}  # usable nodes with a free CPU, as an ordered set
         self.free_cpus = 0  # on those
+        self.cpus = 0  # on all usable nodes
+        self.pooled = False  # all nodes are usable and on one network, so a plain job needs only a count of CPUs
         self._usable_for: dict[Request, bool] = {}
 
     def put(self, node: Node) -> None:
@@ -121,10 +138,15 @@ class Machine:
         """Call after a node comes, goes or changes its state."""
         self.open = {node: None for node in self.nodes.values() if node.usable and node.free.cpus}
         self.free_cpus = sum(node.free.cpus for node in self.open)
+        self.cpus = sum(node.total.cpus for node in self.nodes.values() if node.usable)
+        networks = {node.network for node in self.nodes.values()}
+        self.pooled = len(networks) == 1 and all(node.usable for node in self.nodes.values())
         self._usable_for.clear()
 
     def usable_for(self, request: Request) -> bool:
         """Whether the usable nodes could hold the job if they were empty."""
+        if request.plain and self.pooled:
+            return request.smallest <= self.cpus
         known = self._usable_for.get(request)
         if known is None:
             if len(self._usable_for) > 10_000:

@@ -4,8 +4,12 @@ from abc import ABC, abstractmethod
 from math import inf
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
+from supple.core.events import Effect
 from supple.core.job import Job
-from supple.core.machine import Layout, room
+from supple.core.machine import NOWHERE, Layout, room, size_of
+from supple.core.request import Request
 from supple.core.state import State
 
 BUSY: Final = "busy"  # running jobs hold what it needs
@@ -39,32 +43,44 @@ class Plan:
         self.wake = inf  # when it wants another pass, even if nothing happens
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Planner(ABC):
     @abstractmethod
     def plan(self, state: State, now: float) -> Plan:
         """Propose what to do now, leaving the state as it is."""
 
+    def foresee(self, request: Request, user: str) -> Request:
+        """The request of an arriving job, with the run time that is expected of it."""
+        return request
+
+    def heeds(self, state: State, job: Job) -> bool:
+        """Whether the arrival of this job calls for a pass."""
+        return True
+
+    def learn(self, effects: list[Effect], now: float) -> None:  # noqa: B027 - most planners remember nothing
+        """Hear of what has happened."""
+
 
 def start_problem(state: State, job: Job, layout: Layout) -> str:
     """What is wrong with starting the job there, or an empty string."""
-    if job not in state.queue.members:
+    if not job.queued:
         return "it is not waiting to start"
     array = (job.parent or job).array
     if array and array.throttle and array.running >= array.throttle:
         return f"its array allows only {array.throttle} tasks at once"
     if len(layout) < job.request.min_nodes:
         return f"it needs {job.request.min_nodes} nodes, not {len(layout)}"
-    size = sum(layout.values())
+    size = size_of(layout)
     if not size or job.request.at_most(size) != size:
         return f"{size} is not one of its sizes"
-    return _layout_problem(job, {}, layout)
+    return _layout_problem(job, NOWHERE, layout)
 
 
 def grow_problem(job: Job, layout: Layout) -> str:
     run = job.run
     if run is None or run.notice or run.ending or not run.growable:
         return "it cannot grow now"
-    size = run.allocation.size + sum(layout.values())
+    size = run.allocation.size + size_of(layout)
     ceiling = run.asked or (job.request.largest if job.request.malleable else 0)
     if not layout or size > ceiling or (size != run.asked and job.request.at_most(size) != size):
         return f"it did not ask for size {size}"
@@ -83,6 +99,6 @@ def _layout_problem(job: Job, held: Layout, layout: Layout) -> str:
     for node, units in layout.items():
         if not node.usable or not 0 < units <= room(job.request, node, node.free, held.get(node, 0)):
             return f"{node.name} has no room for {units} units"
-    if len(held.keys() | layout.keys()) > job.request.max_nodes:
+    if len(held) + sum(1 for node in layout if node not in held) > job.request.max_nodes:
         return f"it may use at most {job.request.max_nodes} nodes"
     return ""

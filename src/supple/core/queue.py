@@ -1,89 +1,121 @@
 """The jobs that may start, in order of arrival.
 
-Jobs with equal requests share a lane. If one of them cannot start, neither can those behind it,
+Jobs with the same request share a lane. If one of them cannot start, neither can those behind it,
 so a pass costs in proportion to the kinds of request and not to the length of the queue.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from typing import Final
 
 from supple.core.job import Job
 from supple.core.request import Request
 
-Turn = tuple[int, int]
+ANY: Final = 1 << 60
 
 
-def _turn(job: Job) -> Turn:
-    return job.turn
+class Sieve:
+    """The lanes that a walk may leave out. It narrows as the walk goes on."""
+
+    def __init__(self) -> None:
+        self.cpus = ANY  # those that need more
+        self.closed: set[Request] = set()
 
 
 class Lane:
-    __slots__ = ("first", "jobs")
+    __slots__ = ("first", "jobs", "request", "turn")
 
-    def __init__(self) -> None:
-        self.jobs: list[Job] = []
+    def __init__(self, job: Job) -> None:
+        self.request = job.request
+        self.jobs = [job]
         self.first = 0  # jobs before it have left; deleting each at once would move all the others
+        self.turn = job.turn  # the first's
 
 
 class Queue:
     def __init__(self) -> None:
-        self.members: set[Job] = set()
-        self._lanes: dict[Request, Lane] = {}
-        self._heads: list[tuple[Turn, Lane]] = []
+        self.length = 0
+        self.lanes: list[Lane] = []  # by turn
+        self._lane_of: dict[Request, Lane] = {}
 
     def update(self, job: Job) -> None:
         """Put the job in or take it out, whichever its state calls for."""
-        if job.eligible != (job in self.members):
-            if job in self.members:
-                self._remove(job)
-            else:
+        if job.eligible != job.queued:
+            job.queued = not job.queued
+            if job.queued:
                 self._add(job)
+            else:
+                self._remove(job)
 
-    def walk(self, closed: set[Request]) -> Iterator[Job]:
-        """Yield jobs by turn. The caller adds a request to `closed` to skip the rest of its lane."""
-        behind: list[tuple[Turn, int, Lane]] = []
-        heads, next_head = self._heads, 0
-        while behind or next_head < len(heads):
-            if behind and (next_head == len(heads) or behind[0][0] < heads[next_head][0]):
+    def walk(self, sieve: Sieve) -> Iterator[Job]:
+        """Yield jobs by turn."""
+        behind: list[tuple[int, int, Lane]] = []
+        upcoming = self._next_lane(0, sieve)
+        while behind or upcoming < len(self.lanes):
+            if behind and (upcoming == len(self.lanes) or behind[0][0] < self.lanes[upcoming].turn):
                 _, position, lane = heappop(behind)
             else:
-                lane = heads[next_head][1]
+                lane = self.lanes[upcoming]
                 position = lane.first
-                next_head += 1
-            job = lane.jobs[position]
-            yield job
-            if position + 1 < len(lane.jobs) and job.request not in closed:
+                upcoming += 1
+            yield lane.jobs[position]
+            if position + 1 < len(lane.jobs) and lane.request not in sieve.closed:
                 heappush(behind, (lane.jobs[position + 1].turn, position + 1, lane))
+            upcoming = self._next_lane(upcoming, sieve)
+
+    def _next_lane(self, position: int, sieve: Sieve) -> int:
+        lanes, cpus = self.lanes, sieve.cpus
+        while position < len(lanes) and lanes[position].request.least_cpus > cpus:
+            position += 1
+        return position
 
     def _add(self, job: Job) -> None:
-        self.members.add(job)
-        lane = self._lanes.get(job.request)
+        self.length += 1
+        lane = self._lane_of.get(job.request)
         if lane is None:
-            lane = self._lanes[job.request] = Lane()
+            lane = self._lane_of[job.request] = Lane(job)
+            self._list(lane)
         elif job.turn > lane.jobs[-1].turn:
             lane.jobs.append(job)
-            return
         else:
             self._unlist(lane)
-        insort(lane.jobs, job, lane.first, key=_turn)
-        insort(self._heads, (lane.jobs[lane.first].turn, lane))
+            insort(lane.jobs, job, lane.first, key=_turn)
+            self._list(lane)
 
     def _remove(self, job: Job) -> None:
-        self.members.remove(job)
-        lane = self._lanes[job.request]
-        if lane.jobs[lane.first] is not job:
+        self.length -= 1
+        lane = self._lane_of[job.request]
+        if lane.turn != job.turn:
             del lane.jobs[bisect_left(lane.jobs, job.turn, lane.first, key=_turn)]
             return
         self._unlist(lane)
         lane.first += 1
+        if lane.first == len(lane.jobs):
+            del self._lane_of[job.request]
+            return
         if lane.first * 2 >= len(lane.jobs):
-            del lane.jobs[: lane.first]
-            lane.first = 0
-        if lane.jobs:
-            insort(self._heads, (lane.jobs[lane.first].turn, lane))
-        else:
-            del self._lanes[job.request]
+            lane.jobs, lane.first = lane.jobs[lane.first :], 0
+        self._list(lane)
+
+    def _list(self, lane: Lane) -> None:
+        lane.turn = lane.jobs[lane.first].turn
+        self.lanes.insert(self._position(lane.turn), lane)
 
     def _unlist(self, lane: Lane) -> None:
-        del self._heads[bisect_left(self._heads, (lane.jobs[lane.first].turn,))]
+        self.lanes.pop(self._position(lane.turn))
+
+    def _position(self, turn: int) -> int:
+        """Compiled, this is several times as fast as bisect with a key."""
+        low, high = 0, len(self.lanes)
+        while low < high:
+            middle = (low + high) >> 1
+            if self.lanes[middle].turn < turn:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+
+def _turn(job: Job) -> int:
+    return job.turn

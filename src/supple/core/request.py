@@ -1,89 +1,66 @@
-"""What a job asks for. Clients import this file, so it stays free of the rest of the core."""
+"""What a job asks for, in the form that the scheduler reads. Jobs that ask for the same share one."""
 
-from math import inf
-from typing import Final
+from functools import lru_cache
 
-from msgspec import Struct
-
-from supple.core.errors import UsageError
-
-WORKERS: Final = "workers"
-RESTART: Final = "restart"
-MANAGED: Final = "managed"
-MODES: Final = (WORKERS, RESTART, MANAGED)
-
-DEPENDENCY_KINDS: Final = ("after", "afterok", "afternotok", "afterany")
-
-MAX_SIZE: Final = 10_000_000
-MAX_TASKS: Final = 10_000_000
-MAX_TASK_RANGES: Final = 10_000
+from supple.core.spec import MAX_SIZE, Spec
 
 
-class Request(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
-    """A job's size is a number of units, each of which lies within one node. Memory is in MiB."""
+class Request:
+    """A checked spec. Its fields are copied, because compiled code reads those of a Struct slowly."""
 
-    smallest: int = 1
-    largest: int = 1
-    preferred: int = 1
-    choices: tuple[int, ...] = ()  # ascending; empty allows every size between the bounds
+    def __init__(self, spec: Spec) -> None:
+        spec.check()
+        self.spec = spec
+        self.smallest = spec.smallest
+        self.largest = spec.largest
+        self.preferred = spec.preferred
+        self.choices = spec.choices
+        self.cpus = spec.cpus
+        self.memory = spec.memory
+        self.gpus = spec.gpus
+        self.node_memory = spec.node_memory
+        self.node_gpus = spec.node_gpus
+        self.min_nodes = spec.min_nodes
+        self.max_nodes = spec.max_nodes
+        self.units_per_node = spec.units_per_node
+        self.only = _names(spec.only)
+        self.exclude = _names(spec.exclude)
+        self.limit = spec.limit
+        self.mode = spec.mode
+        self.grace = spec.grace
 
-    cpus: int = 1  # these three for each unit
-    memory: int = 0
-    gpus: int = 0
-    node_memory: int = 0  # these two once on each node that the job uses
-    node_gpus: int = 0
-
-    min_nodes: int = 1
-    max_nodes: int = MAX_SIZE
-    units_per_node: int = MAX_SIZE
-    only: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-
-    limit: float = inf  # seconds at the preferred size
-    mode: str = ""  # how a running job is resized; without one, only the job itself can do it
-    evolving: bool = False  # the size changes only on request
-    grace: float = 30.0
-
-    @property
-    def malleable(self) -> bool:
-        return bool(self.mode) and not self.evolving and self.smallest < self.largest
+        self.estimate = spec.limit  # the seconds that it is expected to run; a forecast may know better
+        self.least_cpus = spec.smallest * spec.cpus
+        self.malleable = bool(spec.mode) and not spec.evolving and spec.smallest < spec.largest
+        self.plain = (  # any free CPU will do for a unit
+            (spec.cpus, spec.min_nodes, spec.max_nodes) == (1, 1, MAX_SIZE)
+            and spec.units_per_node >= spec.largest
+            and not (spec.memory or spec.node_memory or spec.gpus or spec.node_gpus or spec.only or spec.exclude)
+        )
 
     def at_most(self, size: int) -> int:
         """The largest allowed size up to `size`, or 0."""
         if size < self.smallest:
             return 0
         if self.choices:
-            return max(choice for choice in self.choices if choice <= size)
+            return max([choice for choice in self.choices if choice <= size])
         return min(size, self.largest)
 
     def pace(self, size: int) -> float:
         """How fast the job's clock runs at this size."""
-        return min(1.0, size / self.preferred)
+        return 1.0 if size >= self.preferred else size / self.preferred
 
-    def longest_run(self, size: int) -> float:
-        """The most seconds that its whole limit can last, if the scheduler may shrink it from `size`."""
-        return self.limit / self.pace(self.smallest if self.malleable else size)
+    def expected_run(self, size: int) -> float:
+        """The most seconds that its estimate can last, if the scheduler may shrink it from `size`."""
+        return self.estimate / self.pace(self.smallest if self.malleable else size)
 
-    def describe_sizes(self) -> str:
-        if self.choices:
-            return ",".join(map(str, self.choices))
-        return str(self.smallest) if self.smallest == self.largest else f"{self.smallest}-{self.largest}"
 
-    def check(self) -> None:
-        """Refuse a request that means nothing, whatever the machine."""
-        if not 1 <= self.smallest <= self.largest <= MAX_SIZE:
-            raise UsageError(f"the size is {self.describe_sizes()}, but it must lie between 1 and {MAX_SIZE}")
-        if self.choices and (min(self.choices), max(self.choices)) != (self.smallest, self.largest):
-            raise UsageError("the list of sizes does not match its bounds")
-        if self.preferred < 1 or self.at_most(self.preferred) != self.preferred:
-            raise UsageError(f"--prefer {self.preferred} is not among the sizes {self.describe_sizes()}")
-        if min(self.cpus, self.units_per_node, self.min_nodes) < 1 or self.min_nodes > self.max_nodes:
-            raise UsageError("a job needs at least one CPU on at least one node")
-        if self.min_nodes > self.smallest:
-            raise UsageError(f"{self.smallest} tasks cannot cover {self.min_nodes} nodes; lower -N or raise -n")
-        if min(self.memory, self.gpus, self.node_memory, self.node_gpus) < 0:
-            raise UsageError("memory and GPUs cannot be negative")
-        if not (self.limit > 0 and 0 <= self.grace < inf):
-            raise UsageError("the time limit must be positive, and the grace period finite")
-        if self.mode and self.mode not in MODES:
-            raise UsageError(f"--elastic takes {', '.join(MODES)}, not {self.mode!r}")
+@lru_cache(maxsize=4096)
+def request_for(spec: Spec) -> Request:
+    return Request(spec)
+
+
+@lru_cache(maxsize=256)
+def _names(names: tuple[str, ...]) -> frozenset[str]:
+    """Many requests may name the same thousands of nodes."""
+    return frozenset(names)

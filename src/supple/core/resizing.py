@@ -12,7 +12,7 @@ from supple.core.job import Job, Notice, Run
 from supple.core.lifecycle import record_size
 from supple.core.machine import Layout
 from supple.core.plan import Plan
-from supple.core.request import RESTART
+from supple.core.spec import RESTART
 from supple.core.state import State
 
 
@@ -79,7 +79,11 @@ class Resizing:
 
     @property
     def next_deadline(self) -> float:
-        return min((run.notice.deadline for run in self.state.flexible.values() if run.notice), default=inf)
+        first = inf
+        for run in self.state.flexible.values():
+            if run.notice:
+                first = min(first, run.notice.deadline)
+        return first
 
     def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
         run.notice = Notice(size, cause, now + job.request.grace)
@@ -103,5 +107,5 @@ def _check_ask(event: Ask) -> Run:
     # A job that named one size has stated no minimum, and may hand back what it likes.
     hands_back = event.inside and request.smallest == request.largest and 0 < size <= request.largest
     if size < 0 or (size and request.at_most(size) != size and not hands_back):
-        raise UsageError(f"job {job.id} allows the sizes {request.describe_sizes()}, not {size}")
+        raise UsageError(f"job {job.id} allows the sizes {request.spec.describe_sizes()}, not {size}")
     return job.run

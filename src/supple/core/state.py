@@ -30,8 +30,9 @@ class State:
             self.arrays.add(job)
         if job.parent and job.parent.array and job.index is not None:
             job.parent.array.active[job.index] = job
-        for kind, other in job.dependencies or ():
-            self.dependents.setdefault(other, []).append((kind, job))
+        if job.dependencies:
+            for kind, other in job.dependencies:
+                self.dependents.setdefault(other, []).append((kind, job))
         if job.run:
             self.add_run(job, job.run, now)
 
@@ -63,7 +64,7 @@ class State:
 
     @property
     def running(self) -> int:
-        return len(self.timeline.times)
+        return len(self.timeline.jobs)
 
     @property
     def pending(self) -> int:

@@ -5,11 +5,11 @@ from math import inf
 from msgspec.structs import replace
 
 from supple.core.errors import UsageError
-from supple.core.request import MANAGED, MAX_SIZE, Request
+from supple.core.spec import MANAGED, MAX_SIZE, Spec
 from supple.formats.options import Options
 
 
-def build_request(options: Options) -> tuple[Request, int]:
+def build_request(options: Options) -> tuple[Spec, int]:
     """The request, and the number of tasks in each of its units (0 if no count was named)."""
     only = tuple(dict.fromkeys(options.get("nodelist", ())))
     per_node = options.get("ntasks-per-node", 0)
@@ -23,7 +23,7 @@ def build_request(options: Options) -> tuple[Request, int]:
         raise UsageError("give --mem or --mem-per-cpu, not both")
     cpus = options.get("cpus-per-task", 1) * (tasks or 1)
     warning = options.get("signal", (0, None))[1]
-    request = Request(
+    request = Spec(
         smallest=sizes[0],
         largest=sizes[-1],
         preferred=options.get("prefer", sizes[-1]),
@@ -64,7 +64,7 @@ def _node_bounds(options: Options, named: int) -> tuple[int, int]:
     return nodes[0], nodes[-1]
 
 
-def _with_total_gpus(request: Request, total: int) -> Request:
+def _with_total_gpus(request: Spec, total: int) -> Spec:
     fixed = request.smallest == request.largest
     if request.gpus or request.node_gpus:
         raise UsageError("give --gpus, or GPUs for each task or node, not both")

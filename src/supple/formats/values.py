@@ -3,7 +3,7 @@
 import re
 from math import ceil, inf
 
-from supple.core.request import DEPENDENCY_KINDS, MAX_SIZE, MAX_TASK_RANGES, MAX_TASKS, MODES
+from supple.core.spec import DEPENDENCY_KINDS, MAX_SIZE, MAX_TASK_RANGES, MAX_TASKS, MODES
 
 MAX_INDEX = 2**32 - 3  # Slurm writes the next one for "not in an array"
 MAX_LISTED_SIZES = 1000

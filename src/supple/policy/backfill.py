@@ -1,89 +1,116 @@
 """EASY backfilling: the first job that cannot start gets a reservation, which later jobs may not delay."""
 
-from collections.abc import Iterable
-from heapq import merge
 from math import inf
 
 from supple.core.job import Job
-from supple.core.machine import Layout
+from supple.core.machine import NOWHERE
 from supple.core.plan import BUSY, RESERVED, UNAVAILABLE, Wait
-from supple.policy.draft import Draft, Reservation, kept
-from supple.policy.space import Space
+from supple.policy.draft import Admission, Draft, Reservation, kept
+from supple.policy.space import Fence
 from supple.policy.stages import Admit, Place, Size
 
 
 class Easy(Admit):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, backfills: bool = True) -> None:
         self.place = place
+        self.backfills = backfills  # otherwise no job passes one that waits
 
     def consider(self, draft: Draft, job: Job, size: Size) -> Wait | None:
-        request, reservation = job.request, draft.reservation
+        request = job.request
         units = size.at_start(draft, job, None)
         if not units:
             return self._block(draft, job)
         fence = None
-        if reservation and not reservation.outlasts(draft.now + request.longest_run(units)):
-            fence = reservation.spare
-            fenced = size.at_start(draft, job, fence)
-            if not fenced:
-                gap = max(reservation.time - draft.now, 0.0)
-                pace = request.pace(request.smallest if request.malleable else units)
-                return Wait(RESERVED, [reservation.job], reservation.time, gap * pace)
-            units = fenced
+        if draft.blocked:
+            reservation = self._reservation(draft, draft.blocked)
+            if not self.backfills:
+                return Wait(RESERVED, [reservation.job], reservation.time)
+            if not reservation.outlasts(draft.now + request.expected_run(units)):
+                fence = reservation.spare
+                fenced = size.at_start(draft, job, fence)
+                if not fenced:
+                    gap = max(reservation.time - draft.now, 0.0)
+                    pace = request.pace(request.smallest if request.malleable else units)
+                    return Wait(RESERVED, [reservation.job], reservation.time, gap * pace)
+                units = fenced
         size.provide(draft, job, units, fence)
+        if draft.blocked:
+            draft.sieve.cpus = draft.reach.cpus
         return None
 
     def estimate(self, draft: Draft, job: Job) -> Wait:
-        reservation = draft.reservation
-        if reservation is None or reservation.job is not job:
-            reservation = self._reserve(draft, job)
+        reservation = self._reservation(draft, job) if job is draft.blocked else self._reserve(draft, job)
         return Wait(BUSY, reservation.blockers, reservation.time)
 
     def _block(self, draft: Draft, job: Job) -> Wait:
         if not draft.state.machine.usable_for(job.request):
             return Wait(UNAVAILABLE, [])  # a reservation would keep nodes idle to no end
-        if draft.reservation:
-            return Wait(BUSY, [])
-        draft.reservation = self._reserve(draft, job)
-        return self.estimate(draft, job)
+        if draft.blocked is None:
+            draft.blocked = job
+            draft.sieve.cpus = draft.reach.cpus if self.backfills else 0
+            if draft.state.flexible:  # growth depends on it too
+                self._reservation(draft, job)
+        return Wait(BUSY, [])
+
+    def _reservation(self, draft: Draft, job: Job) -> Reservation:
+        if draft.reservation is None:
+            draft.reservation = self._reserve(draft, job)
+        return draft.reservation
 
     def _reserve(self, draft: Draft, job: Job) -> Reservation:
-        """Release jobs in the order of their ends until this one fits."""
-        request, size = job.request, job.request.smallest
-        spare = draft.reach.copy()
+        """Release jobs in the order of their ends, running and admitted ones together, until this one fits."""
+        request, reach = job.request, draft.reach
+        spare = Fence(reach.cpus, None if request.plain and draft.state.machine.pooled else reach.copy())
+        running, ends = draft.ends.jobs, draft.ends.sorted_times
+        admitted = sorted(draft.admitted, key=_end, reverse=True) if draft.admitted else draft.admitted
         blockers: list[Job] = []
-        time, fits = inf, False
-        for end, other, layout in _releases(draft):
+        time, fits, position = inf, False, 0
+        while admitted or position < len(running):
+            is_running = position < len(running) and (not admitted or ends[position] <= admitted[-1].end)
+            end = ends[position] if is_running else admitted[-1].end
             # Jobs with no limit do not end together: counting them all would let newcomers starve this one.
             if fits and (end > time or end == inf):
                 break
-            spare.move(other.request, layout, {})
+            if is_running:
+                other = running[position]
+                position += 1
+                _release(spare, other)
+            else:
+                other = admitted[-1].job
+                spare.move(other.request, admitted.pop().layout, NOWHERE)
             if not fits:
                 blockers.append(other)
                 time, fits = end, _fits(spare, job)
         if fits:
-            # Were this place to move when others shrink, a job could be refused the room just made for it.
-            spare.move(request, {}, self.place.choose(request, size, spare.steady_rooms(request, size)))
+            self._set_aside(spare, job)
         return Reservation(job, max(time, draft.now), spare, blockers)
 
+    def _set_aside(self, spare: Fence, job: Job) -> None:
+        request = job.request
+        if spare.space:
+            # Were this place to move when others shrink, a job could be refused the room just made for it.
+            rooms = spare.space.steady_rooms(request, request.smallest)
+            spare.move(request, NOWHERE, self.place.choose(request, request.smallest, rooms))
+        else:
+            spare.cpus -= request.least_cpus
 
-def _fits(space: Space, job: Job) -> bool:
+
+def _release(spare: Fence, job: Job) -> None:
+    """What comes back at a running job's end, beyond what shrinking could free at any time."""
+    run = job.run
+    assert run is not None
+    if spare.space:
+        spare.move(job.request, run.allocation.layout(kept(job, run)), NOWHERE)
+    else:
+        spare.cpus += kept(job, run) * job.request.cpus
+
+
+def _fits(spare: Fence, job: Job) -> bool:
     size = job.request.smallest
-    return space.cpus >= size * job.request.cpus and space.capacity(job.request, size, {}, None) == size
+    if spare.cpus < job.request.least_cpus:
+        return False
+    return spare.space is None or spare.space.capacity(job.request, size, NOWHERE, None) == size
 
 
-def _end(release: tuple[float, Job, Layout]) -> float:
-    return release[0]
-
-
-def _releases(draft: Draft) -> Iterable[tuple[float, Job, Layout]]:
-    """What comes back at each job's latest end, beyond what shrinking could free at any time."""
-    running = (
-        (end, job, job.run.allocation.layout(kept(job, job.run)))
-        for end, _, job in draft.state.timeline.entries
-        if job.run
-    )
-    admitted = [
-        (draft.now + job.request.longest_run(sum(layout.values())), job, layout) for job, layout in draft.admitted
-    ]
-    return merge(running, sorted(admitted, key=_end), key=_end)
+def _end(admission: Admission) -> float:
+    return admission.end

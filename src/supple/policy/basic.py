@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.job import Job
 from supple.core.machine import Layout
 from supple.core.plan import THROTTLED, Wait
@@ -11,10 +13,11 @@ from supple.policy.stages import Limit, Order, Place
 
 
 class Arrival(Order):
-    def walk(self, draft: Draft, closed: set[Request]) -> Iterator[Job]:
-        return draft.state.queue.walk(closed)
+    def walk(self, draft: Draft) -> Iterator[Job]:
+        return draft.state.queue.walk(draft.sieve)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Throttle(Limit):
     def check(self, draft: Draft, job: Job) -> Wait | None:
         parent = job.parent or job

@@ -3,10 +3,12 @@
 from math import inf
 
 from supple.core.job import Job, Run
-from supple.core.machine import Layout
+from supple.core.machine import NOWHERE, Layout, size_of
 from supple.core.plan import Plan
+from supple.core.queue import Sieve
 from supple.core.state import State
-from supple.policy.space import Space
+from supple.core.timeline import Timeline
+from supple.policy.space import Fence, Space
 
 
 class Reservation:
@@ -14,7 +16,7 @@ class Reservation:
 
     __slots__ = ("blockers", "job", "spare", "time")
 
-    def __init__(self, job: Job, time: float, spare: Space, blockers: list[Job]) -> None:
+    def __init__(self, job: Job, time: float, spare: Fence, blockers: list[Job]) -> None:
         self.job = job
         self.time = time
         self.spare = spare
@@ -25,15 +27,25 @@ class Reservation:
         return end <= self.time and end < inf
 
 
-class Draft:
-    __slots__ = ("admitted", "free", "now", "plan", "reach", "reservation", "soon", "state", "tasks")
+class Admission:
+    __slots__ = ("end", "job", "layout")
 
-    def __init__(self, state: State, now: float) -> None:
+    def __init__(self, job: Job, layout: Layout, end: float) -> None:
+        self.job = job
+        self.layout = layout
+        self.end = end
+
+
+class Draft:
+    def __init__(self, state: State, ends: Timeline, now: float) -> None:
         self.state = state
+        self.ends = ends  # of the running jobs, as the policy expects them
         self.now = now
         self.plan = Plan()
-        self.reservation: Reservation | None = None
-        self.admitted: list[tuple[Job, Layout]] = []  # starting now, or once others have shrunk
+        self.sieve = Sieve()
+        self.blocked: Job | None = None  # the first job that has to wait for others to end
+        self.reservation: Reservation | None = None  # that job's, once a decision depends on it
+        self.admitted: list[Admission] = []  # starting now, or once others have shrunk
         self.tasks: dict[Job, int] = {}  # how many of those belong to each array
 
         self.free = Space(state.machine)
@@ -51,7 +63,7 @@ class Draft:
         shrink = self.plan.shrinks.get(job)
         return shrink[0] if shrink else run.target
 
-    def take(self, job: Job, held: Layout, more: Layout, fence: Space | None) -> None:
+    def take(self, job: Job, held: Layout, more: Layout, fence: Fence | None) -> None:
         new = joined(held, more) if held else more
         self.free.move(job.request, held, new)
         if self.soon is not self.free:
@@ -60,9 +72,9 @@ class Draft:
         if fence:
             fence.move(job.request, held, new)
 
-    def admit(self, job: Job, layout: Layout, fence: Space | None) -> None:
-        self.take(job, {}, layout, fence)
-        self.admitted.append((job, layout))
+    def admit(self, job: Job, layout: Layout, fence: Fence | None) -> None:
+        self.take(job, NOWHERE, layout, fence)
+        self.admitted.append(Admission(job, layout, self.now + job.request.expected_run(size_of(layout))))
         array = job.parent or job
         if array.array:
             self.tasks[array] = self.tasks.get(array, 0) + 1

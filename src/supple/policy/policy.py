@@ -1,30 +1,27 @@
 """One pass over the queue, through a policy's stages."""
 
-from typing import Final
-
+from supple.core.events import Effect
 from supple.core.job import Job
 from supple.core.plan import BUSY, Plan, Planner, Wait
+from supple.core.queue import ANY
 from supple.core.request import Request
 from supple.core.state import State
-from supple.policy.backfill import Easy
-from supple.policy.basic import Arrival, Pack, Throttle
 from supple.policy.draft import Draft
-from supple.policy.sharing import EqualShares
-from supple.policy.stages import Admit, Limit, Order, Size
-
-DEPTH: Final = 500
+from supple.policy.stages import Admit, Forecast, Limit, Order, Size
 
 
 class Policy(Planner):
-    def __init__(self, order: Order, limits: list[Limit], admit: Admit, size: Size, depth: int = DEPTH) -> None:
+    def __init__(self, forecast: Forecast, order: Order, limits: list[Limit], admit: Admit, size: Size) -> None:
+        self.forecast = forecast
         self.order = order
         self.limits = limits
         self.admit = admit
         self.size = size
-        self.depth = depth  # a pass ends after this many different requests that had to wait
+        self.depth = ANY  # a pass ends after this many different requests that had to wait
+        self.eager = True  # every arrival calls for a pass, not only that of a job that could start
 
     def plan(self, state: State, now: float) -> Plan:
-        draft = Draft(state, now)
+        draft = Draft(state, self.forecast.ends(state, now), now)
         self._walk(draft, None)
         try:
             self.size.adjust(draft)
@@ -32,25 +29,37 @@ class Policy(Planner):
             draft.plan.faults |= {job: repr(error) for job, run in state.flexible.items() if run.growable}
         return draft.plan
 
+    def foresee(self, request: Request, user: str) -> Request:
+        return self.forecast.foresee(request, user)
+
+    def heeds(self, state: State, job: Job) -> bool:
+        return self.eager or job.request.least_cpus <= state.machine.free_cpus or bool(state.flexible)
+
+    def learn(self, effects: list[Effect], now: float) -> None:
+        self.forecast.learn(effects, now)
+        self.order.learn(effects, now)
+
     def explain(self, state: State, now: float, job: Job) -> Wait | None:
         """Judge one queued job as a pass would on reaching it, however deep it lies. Nothing changes."""
-        draft = Draft(state, now)
+        draft = Draft(state, self.forecast.ends(state, now), now)
         self._walk(draft, job)
-        self._consider(draft, job, set())
+        self._consider(draft, job)
         wait = draft.plan.waits.get(job)
         return self.admit.estimate(draft, job) if wait and wait.kind == BUSY else wait
 
     def _walk(self, draft: Draft, last: Job | None) -> None:
-        closed: set[Request] = set()
-        for job in self.order.walk(draft, closed):
-            if draft.reach.cpus == 0 or len(closed) >= self.depth or (last and job.turn >= last.turn):
+        sieve = draft.sieve
+        for job in self.order.walk(draft):
+            if draft.reach.cpus == 0 or (last and job.turn >= last.turn):
                 return
             try:
-                self._consider(draft, job, closed)
+                self._consider(draft, job)
             except Exception as error:  # one job must not stop the scheduling of the others
                 draft.plan.faults[job] = repr(error)
+            if sieve.cpus == 0 or len(sieve.closed) >= self.depth:
+                return
 
-    def _consider(self, draft: Draft, job: Job, closed: set[Request]) -> None:
+    def _consider(self, draft: Draft, job: Job) -> None:
         for _ in range(job.waiting):
             for limit in self.limits:
                 if wait := limit.check(draft, job):
@@ -58,13 +67,7 @@ class Policy(Planner):
                     return
             if wait := self.admit.consider(draft, job, self.size):
                 draft.plan.waits.setdefault(job, wait)
-                closed.add(job.request)
+                draft.sieve.closed.add(job.request)
                 return
             if draft.reach.cpus == 0:
                 return
-
-
-def elastic_easy() -> Policy:
-    """EASY backfilling, with malleable jobs shrunk to let others start and grown into what is idle."""
-    place = Pack()
-    return Policy(Arrival(), [Throttle()], Easy(place), EqualShares(place))

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from supple.core.job import Job, Run
 from supple.core.machine import Layout
 from supple.policy.draft import Draft, joined
-from supple.policy.space import Space
+from supple.policy.space import Fence, Space
 from supple.policy.stages import Place
 
 
@@ -42,7 +42,7 @@ def space_without(draft: Draft, donors: list[Donor]) -> Space:
 
 
 def recall(
-    draft: Draft, job: Job, units: int, held: Layout, fence: Space | None, donors: list[Donor], place: Place
+    draft: Draft, job: Job, units: int, held: Layout, fence: Fence | None, donors: list[Donor], place: Place
 ) -> Layout:
     """Plan shrinks until `units` more of the job fit, and return where. The donors must have enough."""
     request, space = job.request, draft.soon.copy()

@@ -4,12 +4,12 @@ from math import inf
 from typing import Final
 
 from supple.core.job import Job, Run
-from supple.core.machine import Layout
+from supple.core.machine import NOWHERE, Layout, size_of
 from supple.core.plan import SHRINKING, Wait
-from supple.core.request import RESTART
+from supple.core.spec import RESTART
 from supple.policy.draft import Draft, joined, kept
 from supple.policy.recall import Donor, recall, space_without
-from supple.policy.space import Space
+from supple.policy.space import Fence, within
 from supple.policy.stages import Place, Size
 
 FIRST_CALM_SECONDS: Final = 0.25
@@ -26,7 +26,7 @@ class Grower:
         self.job = job
         self.held = held
         self.more = more  # the plan's own entry, extended in place
-        self.size = sum(held.values()) + sum(more.values())
+        self.size = size_of(held) + size_of(more)
         self.ceiling = ceiling
 
     @property
@@ -43,32 +43,34 @@ class EqualShares(Size):
     def __init__(self, place: Place) -> None:
         self.place = place
 
-    def at_start(self, draft: Draft, job: Job, fence: Space | None) -> int:
+    def at_start(self, draft: Draft, job: Job, fence: Fence | None) -> int:
         request = job.request
         if request.smallest * request.cpus > draft.reach.cpus:
             return 0
-        most = request.at_most(draft.reach.capacity(request, request.preferred, {}, fence))
+        most = request.at_most(draft.reach.capacity(request, request.preferred, NOWHERE, fence))
         if most <= request.smallest:
             return most
         # Each job still in the queue counts as a sharer, so that this one is not shrunk as soon as it starts.
-        newcomers = max(len(draft.state.queue.members), job.waiting) if request.malleable else 1
+        newcomers = max(draft.state.queue.length, job.waiting) if request.malleable else 1
         size = _share(draft, newcomers) // request.cpus
         if not request.malleable:  # it has this one chance; a malleable job gets the rest from `adjust`
-            size = max(size, draft.soon.capacity(request, most, {}, fence))
+            size = max(size, draft.soon.capacity(request, most, NOWHERE, fence))
         return request.at_most(min(size, most)) or request.smallest
 
-    def provide(self, draft: Draft, job: Job, size: int, fence: Space | None) -> None:
-        rooms = draft.free.rooms(job.request, size, {}, fence)
-        if sum(rooms.values()) >= size:
+    def provide(self, draft: Draft, job: Job, size: int, fence: Fence | None) -> None:
+        rooms = draft.free.rooms(job.request, size, NOWHERE, fence)
+        if size_of(rooms) >= size:
             layout = self.place.choose(job.request, size, rooms)
             draft.plan.starts.append((job, layout))
         else:
-            layout = self._claim(draft, job, size, {}, fence, _donors(draft, 0, even_asked=True))
+            layout = self._claim(draft, job, size, NOWHERE, fence, _donors(draft, 0, even_asked=True))
         draft.admit(job, layout, fence)
 
     def adjust(self, draft: Draft) -> None:
-        if not draft.state.flexible and not any(job.request.mode for job, _ in draft.plan.starts):
-            return
+        if draft.state.flexible or any(job.request.malleable for job, _ in draft.plan.starts):
+            self._resize(draft)
+
+    def _resize(self, draft: Draft) -> None:
         starting = [
             Grower(job, {}, layout, job.request.largest) for job, layout in draft.plan.starts if job.request.malleable
         ]
@@ -115,14 +117,14 @@ class EqualShares(Size):
             return
         held, fence = joined(grower.held, grower.more), _fence(draft, job)
         rooms = draft.free.rooms(job.request, wanted, held, fence)
-        if units := grower.units_towards(grower.size + min(wanted, sum(rooms.values()))):
+        if units := grower.units_towards(grower.size + min(within(fence, job.request, wanted), size_of(rooms))):
             layout = self.place.choose(job.request, units, rooms)
             draft.take(job, held, layout, fence)
             grower.more.update(joined(grower.more, layout))
             grower.size += units
 
     def _claim(
-        self, draft: Draft, job: Job, units: int, held: Layout, fence: Space | None, donors: list[Donor]
+        self, draft: Draft, job: Job, units: int, held: Layout, fence: Fence | None, donors: list[Donor]
     ) -> Layout:
         """Nothing is remembered: each pass makes the claim again, until the room is really free."""
         layout = recall(draft, job, units, held, fence, donors, self.place)
@@ -145,7 +147,7 @@ def _share(draft: Draft, newcomers: int) -> int:
     cpus, sharers = draft.soon.cpus, newcomers
     for job, run in draft.state.flexible.items():
         if job.request.malleable and not run.asked and not run.ending:
-            cpus += (draft.target(job, run) + sum(draft.plan.grows.get(job, {}).values())) * job.request.cpus
+            cpus += (draft.target(job, run) + size_of(draft.plan.grows.get(job, NOWHERE))) * job.request.cpus
             sharers += 1
     return cpus // max(sharers, 1)
 
@@ -162,10 +164,10 @@ def _donors(draft: Draft, keep_cpus: int, even_asked: bool) -> list[Donor]:
     return donors
 
 
-def _fence(draft: Draft, job: Job) -> Space | None:
+def _fence(draft: Draft, job: Job) -> Fence | None:
     """Units that cannot be taken back must not delay the reservation."""
     reservation = draft.reservation
-    if reservation is None or job.request.malleable or reservation.outlasts(draft.state.timeline.times[job]):
+    if reservation is None or job.request.malleable or reservation.outlasts(draft.ends.times[job]):
         return None
     return reservation.spare
 

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from itertools import chain
 
-from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room
+from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room, size_of
 from supple.core.request import Request
 
 
@@ -35,20 +35,24 @@ class Space:
             if node not in new:
                 self._set(request, node, held, 0)
 
-    def rooms(self, request: Request, enough: int, held: Layout, fence: "Space | None") -> Layout:
+    def rooms(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> Layout:
         """Room for further units on each node that the job may use, inside the fence too if there is one.
 
         The search ends at the first node that is enough by itself.
         """
-        return self._search(chain(self.machine.open, self.changed), request, enough, held, fence)
+        bound = fence.space if fence else None
+        return self._search(chain(self.machine.open, self.changed), request, enough, held, bound)
 
     def steady_rooms(self, request: Request, enough: int) -> Layout:
         """Slower, but the same for the same amounts, in whatever order they came to be free."""
         return self._search((node for node in self.machine.nodes.values() if node.usable), request, enough, {}, None)
 
-    def capacity(self, request: Request, enough: int, held: Layout, fence: "Space | None") -> int:
+    def capacity(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> int:
         """How many further units fit, up to `enough`."""
-        return min(enough, sum(self.rooms(request, enough, held, fence).values()))
+        enough = within(fence, request, min(enough, self.cpus // request.cpus))
+        if not enough or (request.plain and self.machine.pooled and not (fence and fence.space)):
+            return enough
+        return min(enough, size_of(self.rooms(request, enough, held, fence)))
 
     def _search(
         self, nodes: Iterable[Node], request: Request, enough: int, held: Layout, fence: "Space | None"
@@ -71,3 +75,24 @@ class Space:
             before = self.free(node)
             after = self.changed[node] = before.after(request, held, units)
             self.cpus += max(after.cpus, 0) - max(before.cpus, 0)
+
+
+class Fence:
+    """What a reservation leaves spare. For a job that can run on any CPUs, that is only a count."""
+
+    __slots__ = ("cpus", "space")
+
+    def __init__(self, cpus: int, space: Space | None) -> None:
+        self.cpus = cpus
+        self.space = space
+
+    def move(self, request: Request, old: Layout, new: Layout) -> None:
+        if self.space:
+            self.space.move(request, old, new)
+            self.cpus = self.space.cpus
+        else:
+            self.cpus -= (size_of(new) - size_of(old)) * request.cpus
+
+
+def within(fence: Fence | None, request: Request, units: int) -> int:
+    return min(units, fence.cpus // request.cpus) if fence else units

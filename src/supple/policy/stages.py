@@ -1,41 +1,69 @@
-"""The five kinds of stage that make up a policy."""
+"""The kinds of stage that make up a policy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from mypy_extensions import mypyc_attr
+
+from supple.core.events import Effect
 from supple.core.job import Job
 from supple.core.machine import Layout
 from supple.core.plan import Wait
 from supple.core.request import Request
+from supple.core.state import State
+from supple.core.timeline import Timeline
 from supple.policy.draft import Draft
-from supple.policy.space import Space
+from supple.policy.space import Fence
 
 
-class Order(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Stage(ABC):  # noqa: B024 - each kind has its own abstract methods
+    def learn(self, effects: list[Effect], now: float) -> None:  # noqa: B027
+        """Hear of what has happened. Only the order and the forecast are told."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Forecast(Stage):
+    """How long jobs are expected to run. This one takes them at their time limits."""
+
+    def foresee(self, request: Request, user: str) -> Request:
+        """The request of an arriving job, with its estimate."""
+        return request
+
+    def ends(self, state: State, now: float) -> Timeline:
+        """The running jobs, by when they are expected to end."""
+        return state.timeline
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Order(Stage):
     @abstractmethod
-    def walk(self, draft: Draft, closed: set[Request]) -> Iterator[Job]:
-        """The queue, most deserving first. Jobs whose request has been added to `closed` may be left out."""
+    def walk(self, draft: Draft) -> Iterator[Job]:
+        """The queue, most deserving first. Jobs that the draft's sieve stops may be left out."""
 
 
-class Limit(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Limit(Stage):
     @abstractmethod
     def check(self, draft: Draft, job: Job) -> Wait | None:
         """Why the job may not start, however much is free."""
 
 
-class Place(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Place(Stage):
     @abstractmethod
     def choose(self, request: Request, units: int, rooms: Layout) -> Layout:
         """Where to put `units`, given enough room on nodes that may be used together."""
 
 
-class Size(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Size(Stage):
     @abstractmethod
-    def at_start(self, draft: Draft, job: Job, fence: Space | None) -> int:
+    def at_start(self, draft: Draft, job: Job, fence: Fence | None) -> int:
         """The size at which the job should start, or 0 if even shrinking others makes no room."""
 
     @abstractmethod
-    def provide(self, draft: Draft, job: Job, size: int, fence: Space | None) -> None:
+    def provide(self, draft: Draft, job: Job, size: int, fence: Fence | None) -> None:
         """Start the job at that size, or have others make room for it."""
 
     @abstractmethod
@@ -43,7 +71,8 @@ class Size(ABC):
         """Resize running jobs, after the queue has had its turn."""
 
 
-class Admit(ABC):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Admit(Stage):
     @abstractmethod
     def consider(self, draft: Draft, job: Job, size: Size) -> Wait | None:
         """Have `size` provide for the job, or say why it waits."""

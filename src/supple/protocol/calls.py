@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from supple.core.request import Request
+from supple.core.spec import Spec
 
 
 class Program(Struct, omit_defaults=True, gc=False):
@@ -30,7 +30,7 @@ class Command(Call):
 
 class Submit(Command, omit_defaults=True):
     token: bytes  # random; lets a retry find the job that the first try may have made
-    request: Request
+    request: Spec
     program: Program
     environment: bytes  # NAME=value, joined by NUL
     script: bytes = b""

@@ -1,0 +1,107 @@
+"""Conservative backfilling: every job books a start when it arrives, and a booking only ever moves earlier.
+
+Bookings count CPUs, and an array books for one task. A job that is due and lacks anything else
+waits under the admit stage's reservation.
+"""
+
+from collections.abc import Iterator
+from math import inf
+
+from supple.core.events import Accepted, Effect, Finished, Start
+from supple.core.job import Job
+from supple.policy.draft import Draft
+from supple.policy.profile import Profile
+from supple.policy.stages import Order
+
+
+class Booking:
+    __slots__ = ("cpus", "job", "seconds", "serial", "start")
+
+    def __init__(self, job: Job, size: int) -> None:
+        self.job = job
+        self.cpus = size * job.request.cpus
+        self.seconds = job.request.expected_run(size)
+        self.start = inf
+        self.serial = 0  # jobs that are due together start in the order in which they got that time
+
+
+class Bookings(Order):
+    def __init__(self) -> None:
+        self._profile = Profile()
+        self._unbooked: list[Job] = []
+        self._waiting: list[Booking] = []  # in order of arrival
+        self._running: dict[Job, Booking] = {}
+        self._due: list[Booking] = []
+        self._next_start = inf
+        self._sweeps_owed = 0  # one for each job that has ended
+        self._serial = 0
+
+    def learn(self, effects: list[Effect], now: float) -> None:
+        for effect in effects:
+            job = effect.job
+            if isinstance(effect, Accepted):
+                self._unbooked.append(job)
+            elif isinstance(effect, Start):
+                self._running[job] = Booking(job, job.sizes[0][1])
+                self._move(self._running[job], now)
+            elif isinstance(effect, Finished) and job in self._running:
+                self._move(self._running.pop(job), inf)
+                self._sweeps_owed += 1
+
+    def walk(self, draft: Draft) -> Iterator[Job]:
+        now, cpus = draft.now, draft.state.machine.cpus
+        self._profile.forget_before(now)
+        self._drop_departed()
+        if not self._book_arrivals(now, cpus) and self._sweeps_owed:
+            self._sweeps_owed -= 1
+            self._sweep(now, cpus)
+        if self._next_start <= now:
+            self._collect_due(now)
+        draft.plan.wake = min(draft.plan.wake, now if self._sweeps_owed else self._next_start)
+        return iter([booking.job for booking in self._due if booking.job.queued])
+
+    def _drop_departed(self) -> None:
+        """Those that were due, and have started or been held or cancelled."""
+        for booking in self._due:
+            if not booking.job.queued:
+                self._move(booking, inf)
+                self._unbooked.append(booking.job)
+        self._due = [booking for booking in self._due if booking.job.queued]
+
+    def _book_arrivals(self, now: float, cpus: int) -> bool:
+        arrivals = [job for job in self._unbooked if job.queued]
+        self._unbooked = [job for job in self._unbooked if job.waiting and not job.queued]
+        for job in arrivals:
+            self._waiting.append(booking := Booking(job, job.request.smallest))
+            self._advance(booking, now, cpus)
+        return bool(arrivals)
+
+    def _sweep(self, now: float, cpus: int) -> None:
+        for booking in self._waiting:
+            if booking.start > now:
+                self._advance(booking, now, cpus)
+
+    def _advance(self, booking: Booking, now: float, cpus: int) -> None:
+        """To its earliest start, with all other bookings staying where they are."""
+        start = self._profile.earliest(now, booking.seconds, cpus - booking.cpus, booking.start)
+        if start < booking.start:
+            self._move(booking, start)
+            self._serial += 1
+            booking.serial = self._serial
+            self._next_start = min(self._next_start, start)
+
+    def _collect_due(self, now: float) -> None:
+        self._due += sorted([booking for booking in self._waiting if booking.start <= now], key=_serial)
+        self._waiting = [booking for booking in self._waiting if booking.start > now]
+        self._next_start = inf
+        for booking in self._waiting:
+            self._next_start = min(self._next_start, booking.start)
+
+    def _move(self, booking: Booking, start: float) -> None:
+        self._profile.book(booking.start, booking.start + booking.seconds, -booking.cpus)
+        booking.start = start
+        self._profile.book(start, start + booking.seconds, booking.cpus)
+
+
+def _serial(booking: Booking) -> int:
+    return booking.serial
