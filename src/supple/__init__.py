@@ -3,7 +3,10 @@
 __version__ = "0.1.0"
 __all__ = ["SuppleError", "UsageError", "connect", "current_job"]
 
+from supple import compiled
 from supple.core.errors import SuppleError, UsageError
+
+compiled.install()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

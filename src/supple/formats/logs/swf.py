@@ -1,0 +1,115 @@
+"""The Standard Workload Format of the Parallel Workloads Archive."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Final
+
+from supple.formats.logs.workload import UNREADABLE, LoggedJob, Workload
+
+FIELDS: Final = 18
+FIELDS_USED: Final = 12
+ALLOCATED_SIZE: Final = ("no requested size: the allocated one is used",)
+
+_NUMBER: Final = r"-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
+
+
+def is_row(line: str) -> bool:
+    """Whether it has all of the format's fields, apart or as a spreadsheet separates them."""
+    cells = _spaced(line).split()
+    return len(cells) >= FIELDS and all(re.fullmatch(_NUMBER, cell) for cell in cells[:FIELDS])
+
+
+def read_swf(lines: Iterator[str]) -> Workload:
+    workload, number = Workload("SWF"), 0
+    for number, line in enumerate(lines, 1):
+        if is_row(line):
+            _read_rows(workload, chain([line], lines), number)
+            break
+        if line.lstrip(' "')[:1].isdecimal() and len(_spaced(line).split()) > 3:
+            workload.rows += 1
+            workload.skip(UNREADABLE, number)
+        else:
+            _read_header(workload, line)
+    return workload
+
+
+def swf_lines(jobs: list[LoggedJob], header: dict[str, object]) -> Iterator[str]:
+    """Times are rounded to seconds and count from the first job. Jobs and users are numbered from 1."""
+    yield from [f"; {name}: {value}\n" for name, value in {"Version": 2.2, **header}.items()]
+    users: dict[str, int] = {}
+    for number, job in enumerate(jobs, 1):
+        user = users.setdefault(job.user, len(users) + 1) if job.user else -1
+        submit, wait, run = round(job.submit - jobs[0].submit), round(job.wait), max(round(job.run), 1)
+        limit = max(round(job.limit), 1) if job.limit else -1
+        yield f"{number} {submit} {wait} {run} {job.size} -1 -1 {job.size} {limit} -1 -1 {user} -1 -1 -1 -1 -1 -1\n"
+
+
+def _spaced(line: str) -> str:
+    """Commas separate fields, unless something else does: then they are decimal commas."""
+    line = line.replace('"', "").strip().rstrip(",;")
+    if line.startswith(";") and not line.startswith(";;") and line.count(";") < FIELDS:
+        return ""
+    if line.count(",") >= FIELDS - 1:
+        return line.replace(",", " ")
+    return line.replace(";", " ").replace(",", ".")
+
+
+def _read_header(workload: Workload, line: str) -> None:
+    match = re.match(r'[\s";#]*(\w+)\s*:[\s",;]*([-+\w/]+)', line)
+    if not match:
+        return
+    name, value = match[1].lower(), match[2]
+    number = int(value) if re.fullmatch(r"[-+]?[0-9]{1,18}", value) else None
+    if name == "timezonestring":
+        workload.zone = value
+    elif number is None:
+        return
+    elif number > 0 and (name == "maxprocs" or (name == "maxnodes" and not workload.processors)):
+        workload.processors = number
+    elif name == "unixstarttime" and 0 < number < 2**33:
+        workload.epoch = float(number)
+    elif name == "timezone" and abs(number) < 86400:
+        workload.zone_offset = float(number)
+        workload.zone = "" if workload.zone == "UTC" else workload.zone
+
+
+def _read_rows(workload: Workload, lines: Iterable[str], number: int) -> None:
+    users: dict[str, str] = {"-1": ""}  # one string for each
+    rows = 0
+    for line in lines:
+        try:
+            job = _job(line.split(None, FIELDS_USED), users)
+        except (ValueError, IndexError, OverflowError):
+            rows += _read_odd_row(workload, _spaced(line), number, users)
+        else:
+            rows += 1
+            workload.add(job)
+        number += 1
+    workload.rows += rows
+
+
+def _read_odd_row(workload: Workload, line: str, number: int, users: dict[str, str]) -> int:
+    """Returns 0 for a line that is no row."""
+    if not line.strip() or line.startswith("#"):
+        return 0
+    try:
+        workload.add(_job(line.split(None, FIELDS_USED), users))
+    except (ValueError, IndexError, OverflowError):
+        workload.skip(UNREADABLE, number)
+    return 1
+
+
+def _job(fields: list[str], users: dict[str, str]) -> LoggedJob:
+    allocated, requested, limit = int(float(fields[4])), int(float(fields[7])), float(fields[8])
+    return LoggedJob(
+        int(float(fields[0])),
+        float(fields[1]),
+        float(fields[3]),
+        requested if requested > 0 else allocated,
+        limit if limit > 0 else 0.0,
+        users.setdefault(fields[11], fields[11]),
+        float(fields[2]),
+        allocated,
+        () if requested > 0 else ALLOCATED_SIZE,
+    )

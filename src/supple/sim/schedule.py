@@ -1,0 +1,61 @@
+"""What a replay produces, and the figures that sum it up."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from supple.formats.logs.workload import LoggedJob
+
+SLOWDOWN_FLOOR_SECONDS: Final = 10.0
+
+Sizes = list[tuple[float, int]]  # each size that a job has had, from when
+
+
+class Schedule:
+    """Its lists go by the position of a job in the workload."""
+
+    def __init__(self, starts: list[float], ends: list[float], resized: dict[int, Sizes]) -> None:
+        self.starts = starts
+        self.ends = ends
+        self.resized = resized  # the jobs that were not rigid
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Schedule, (self.starts, self.ends, self.resized)
+
+    def sizes(self, position: int, job: LoggedJob) -> Sizes:
+        """With size 0 at its end."""
+        return [*(self.resized.get(position) or [(self.starts[position], job.size)]), (self.ends[position], 0)]
+
+    def pieces(self, position: int, job: LoggedJob) -> Iterator[tuple[float, float, int]]:
+        """From when until when it had each size."""
+        sizes = self.sizes(position, job)
+        for step in range(len(sizes) - 1):
+            yield sizes[step][0], sizes[step + 1][0], sizes[step][1]
+
+    def figures(self, jobs: list[LoggedJob], cpus: int) -> dict[str, float]:
+        waited = longest = turnaround = slowdown = area = last = 0.0
+        for position, job in enumerate(jobs):
+            submit, start, end = job.submit, self.starts[position], self.ends[position]
+            waited += start - submit
+            longest = max(longest, start - submit)
+            turnaround += end - submit
+            slowdown += bounded_slowdown(end - submit, job.run)
+            last = max(last, end)
+            if self.resized and position in self.resized:
+                area += sum([(until - since) * size for since, until, size in self.pieces(position, job)])
+            else:
+                area += (end - start) * job.size
+        makespan = last - jobs[0].submit
+        return {
+            "jobs": len(jobs),
+            "mean_wait_s": waited / len(jobs),
+            "max_wait_s": longest,
+            "mean_turnaround_s": turnaround / len(jobs),
+            "mean_bounded_slowdown": slowdown / len(jobs),
+            "makespan_s": makespan,
+            "utilization": area / (cpus * makespan) if makespan else 0.0,
+            "resizes_per_job": sum(len(sizes) - 1 for sizes in self.resized.values()) / len(jobs),
+        }
+
+
+def bounded_slowdown(turnaround: float, run: float) -> float:
+    return max(1.0, turnaround / max(run, SLOWDOWN_FLOOR_SECONDS))
