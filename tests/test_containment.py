@@ -141,3 +141,18 @@ def test_a_job_inherits_no_descriptor_terminal_or_ignored_signal(site):
     assert site.out("run", "--", "sh", "-c", "ls /proc/$$/fd; readlink /proc/$$/fd/0").split() == [*"012", os.devnull]
     masks = site.out("run", "--", "grep", "-E", "SigIgn|SigBlk", "/proc/self/status").split()[1::2]
     assert [int(mask, 16) % 2**31 for mask in masks] == [0, 0]  # the C library keeps 32 and 33 for itself
+
+
+def test_a_process_that_was_born_too_late_for_the_signal_does_not_hold_its_job_up(cluster):
+    id, program = cluster.start("--grace 600")
+    program("signal.signal(signal.SIGTERM, lambda *_: (subprocess.Popen(['sleep', '600']), os._exit(0)))")
+    cluster.run("cancel", id)
+    assert cluster.wait(id)["state"] == "cancelled"
+
+
+def test_with_b_only_the_command_gets_the_signal(cluster):
+    id, program = cluster.start("-n 1-2 --elastic=restart --signal=B:USR1 --grace 600")
+    program("(child := subprocess.Popen(['sleep', '600'])).pid")
+    program("signal.signal(signal.SIGUSR1, lambda *_: (child.terminate(), print(child.wait()), sys.exit()))")
+    cluster.run("resize", id, 1)
+    assert cluster.output(id) == f"{-signal.SIGTERM}\n"

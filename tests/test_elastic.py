@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import PuppetError, alive, until
+from harness import PuppetError, alive, kill, until
 
 
 def test_workers_go_4_1_4_as_a_job_passes_through(cluster):
@@ -234,3 +234,34 @@ def test_progress_is_shown(cluster):
     assert cluster.show(id)["progress"] == 0.4
     with pytest.raises(PuppetError, match="between 0 and 1"):
         program("me().report(progress=40)")
+
+
+def test_a_worker_whose_unit_is_given_up_before_its_agent_returns_is_not_started(site):
+    id, manager = site.up(nodes=2, cpus=1).start("-N 1-2 --elastic=managed --grace 600")
+    kill(site.agent("n2"))
+    until(lambda: site.json("status")["nodes_down"])
+    assert manager("me().start_worker(1, ['touch', 'ran'])")
+    resizing = site.spawn("resize", id, 1)
+    assert manager("(notice := me().next_notice()).size") == 1
+    site.run("up")
+    manager("notice.acknowledge()")
+    assert resizing.communicate()[0] == "1\n"
+    assert not (site.work / "ran").exists()
+
+
+def test_a_job_that_owes_an_acknowledgement_does_not_wait_for_itself(cluster):
+    _, manager = cluster.start("-n 1-4 --elastic=managed --grace 600")
+    cluster.submit("-n 2")
+    assert manager("me().next_notice().size, me().resize(4), me().resize(2)") == [2, 2, 2]
+    cluster.arrival()
+
+
+def test_a_long_history_of_sizes_outlasts_the_controller(cluster):
+    id, program = cluster.start("-n 1-2 --prefer 1 --evolving")
+    for _ in range(2):
+        program("[me().resize(size) for size in [2, 1] * 50]")
+        kill(cluster.controller())
+        cluster.run("up")
+    assert cluster.sizes(id) == [1] + [2, 1] * 100
+    program.exit()
+    assert len(cluster.wait(id)["sizes"]) == 201

@@ -289,3 +289,13 @@ def test_each_job_gets_an_empty_checkpoint_directory_which_stays_only_if_it_is_u
     (cluster.work / "elsewhere").mkdir(0o700)
     cluster.run("wait", cluster.submit("-a 1-30 -o /dev/null", "sh", "-c", script, cluster.work / "elsewhere"))
     assert set(os.listdir(cluster.home / "checkpoints")) == {"1_5", "1_10", "1_20", "1_30"}
+
+
+def test_a_chain_of_singletons_stays_whole_when_its_middle_is_cancelled(cluster):
+    first, program = cluster.start("-J chain")
+    second, third, fourth = (cluster.submit("-J chain -d singleton", "true") for _ in range(3))
+    assert cluster.json("why", fourth)["jobs"] == [third]
+    cluster.run("cancel", third, second)
+    assert cluster.json("why", fourth)["jobs"] == [first]
+    program.exit()
+    cluster.run("wait", fourth)

@@ -220,3 +220,58 @@ def test_no_policy_can_overbook_a_node_or_shrink_a_rigid_job():
     assert (sizes(first), sizes(second)) == ([3], [])
     assert "cannot be shrunk" in first.reason
     assert "n1 has no room for 3 units" in second.reason
+
+
+def test_a_later_shrink_does_not_put_off_the_deadline_of_an_earlier_one():
+    world = World()
+    job = world.submit("-n 1-4 --elastic=workers --grace 5")
+    for world.now in (0, 3):
+        world.send(events.Submit(request("")))
+        world.send(events.Schedule())
+    assert (job.run.notice.size, job.run.notice.deadline) == (3, 5)
+    world.rest()
+    assert sizes(job) == [4, 3, 2]
+
+
+def test_a_malleable_job_starts_on_what_is_free_while_others_shrink():
+    world = World()
+    world.submit("-n 1-3 --elastic=managed")
+    job = world.send(events.Submit(request("-n 1-4 --elastic=workers")))[0].job
+    world.send(events.Schedule())
+    assert size(job) == 1
+    world.rest()
+    assert size(job) == 2
+
+
+def test_a_task_that_is_named_does_not_fall_behind_its_array():
+    world = World(cpus=1)
+    blocker = world.submit("")
+    array = world.submit("", array=Array([range(1000)], 0))
+    task = world.send(events.Split(array, 1))[-1].job
+    world.finish(blocker)
+    assert world.running == [task]
+
+
+def test_any_number_of_jobs_for_a_drained_node_leaves_the_others_in_use():
+    world = World(nodes=2)
+    world.send(events.Drain(world.state.machine.nodes["n2"], ""))
+    for memory in range(1, 600):
+        world.core.handle(events.Submit(request(f"-w n2 --mem {memory}")), 0)
+    assert world.submit("").run
+
+
+def test_an_evolving_job_backfills_only_if_it_would_end_in_time_at_its_smallest():
+    world = World(cpus=8)
+    world.submit("-n 4 -t 60")
+    world.submit("-n 8")
+    assert not world.submit("-n 1-4 --evolving -t 16").run
+    assert world.submit("-n 1-4 --evolving -t 15").run
+
+
+def test_the_clock_slows_when_workers_finish():
+    world = World()
+    job = world.submit("-n 2-4 --elastic=workers -t 1")
+    for rank in (1, 2, 3):
+        world.send(events.UnitDone(job, rank))
+    world.advance(1000)
+    assert (job.state, job.ended) == ("timeout", 120)

@@ -47,7 +47,10 @@ def test_a_full_disk_refuses_new_jobs_and_corrupts_nothing(small_disk):
     leaver.exit(5)
     assert "being stopped" in site.error("cancel", cancelled, status=1)
     hog.wait()
+    bystander("me().report(0.5)")
+    bystander.begin("me().resize(1)")
     (site.home / "filler").unlink()
+    assert bystander.result() == 1
     assert (site.wait(ending)["exit_code"], site.wait(cancelled)["state"]) == (5, "cancelled")
     assert site.submit("", "true") == "5"
     assert bystander("2") == 2

@@ -62,7 +62,7 @@ class Keeper:
         self._orders: list[Order] = []
         self._report: Report | None = None
         self._kill_at = self._give_up_at = inf
-        self._signalled = False
+        self._signalled: set[int] = set()
 
         self._wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -88,7 +88,7 @@ class Keeper:
 
     def _keep(self, launch: Launch) -> None:
         report = self._report = Report(launch.key)
-        self._kill_at, self._signalled = inf, False
+        self._kill_at, self._signalled = inf, set()
         self._write_note(report)
         try:
             pid = spawn(launch, self._files.script, self._files.marker)
@@ -114,31 +114,44 @@ class Keeper:
             report.exit_code = codes.get(pid, report.exit_code)
             if not any_left:
                 return
-            self._obey(report)
+            self._obey(pid, report)
             now = time.monotonic()
             if now >= self._give_up_at:
                 self._give_up_at, self._kill_at = inf, now
                 if report.exit_code is None:
                     report.error, report.fatal = f"its agent was gone for {self._patience:g} s", True
-            elif report.exit_code is not None and not self._signalled:
-                self._stop(signal.SIGTERM, grace)  # what the program left behind
+            elif report.exit_code is not None and now < self._kill_at:
+                self._kill_at = min(self._kill_at, now + grace)
+                self._stop_orphans()
             if now >= self._kill_at:
                 # Repeated, since a process may fork between our look and our signal.
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 self._kill_at, retry = now + retry, min(retry * 1.2, 1.0)
 
-    def _obey(self, report: Report) -> None:
+    def _obey(self, pid: int, report: Report) -> None:
         for order in self._orders:
             if isinstance(order, Stop) and order.key == report.key:
                 report.stopped |= report.exit_code is None
-                self._stop(order.signal, order.seconds)
+                self._kill_at = min(self._kill_at, time.monotonic() + order.seconds)
+                if not self._signalled:
+                    self._stop(pid, order, report)
         self._orders.clear()
 
-    def _stop(self, number: int, seconds: float) -> None:
-        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
-        if not self._signalled:
-            self._signalled = True
-            processes.signal_all(processes.descendants(), number, signal.SIGCONT)
+    def _stop(self, pid: int, order: Stop, report: Report) -> None:
+        if not order.alone:
+            self._signalled = set(processes.descendants())
+            processes.signal_groups(self._signalled, order.signal, signal.SIGCONT)
+        elif report.exit_code is None:
+            self._signalled = {pid}
+            processes.signal_all([pid], order.signal, signal.SIGCONT)
+
+    def _stop_orphans(self) -> None:
+        """What the program has left behind. One that has had its signal may still run helpers in peace."""
+        children = processes.all_children()
+        orphans = [pid for pid in children.get(os.getpid(), ()) if pid not in self._signalled]
+        found = processes.families(orphans, children)
+        processes.signal_all(found, signal.SIGTERM, signal.SIGCONT)
+        self._signalled.update(found)
 
     def _wait(self, seconds: float) -> None:
         for descriptor, _ in self._poll.poll(min(max(seconds, 0.0), 3600.0) * 1000):

@@ -56,6 +56,15 @@ def signal_all(pids: Iterable[int], *signals: int) -> None:
                 os.kill(pid, number)
 
 
+def signal_groups(pids: Iterable[int], *signals: int) -> None:
+    """Unlike a list of processes, a group includes one that was forked a moment ago."""
+    groups = set()
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            groups.add(-os.getpgid(pid))
+    signal_all(groups - {-os.getpgrp()}, *signals)
+
+
 def reap() -> tuple[dict[int, int], bool]:
     """The exit codes of children that have ended, as a shell gives them, and whether any child is left."""
     codes: dict[int, int] = {}

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from supple.cli.output import print_lines, say
 from supple.client.cluster import Job, connect
+from supple.client.connection import NoController
 from supple.client.submission import build_submission
 from supple.core.errors import SuppleError, UsageError
 from supple.formats import options as table
@@ -72,7 +73,10 @@ def _attend(job: Job, files: list[tuple[bytes, bytes]] | None, interrupts: _Inte
             raise KeyboardInterrupt
         if interrupts.received and not cancelled:
             cancelled = True
-            job.cancel()
+            try:
+                job.cancel()
+            except NoController as error:
+                raise SuppleError(f"job {job.id} is not cancelled: {error}; then `supple cancel {job.id}`") from None
         if explain_at and time.monotonic() > explain_at:
             explain_at = 0.0
             with suppress(SuppleError):

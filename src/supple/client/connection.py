@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from supple.core.errors import ClosingError, SuppleError, UsageError
+from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
 from supple.protocol import calls
 from supple.protocol.channel import Channel, dial
 from supple.protocol.home import Home
@@ -19,8 +19,9 @@ T = TypeVar("T")
 
 REDIAL_SECONDS = 0.05
 TICK_SECONDS = 0.05
+STORE_RETRY_SECONDS = 1.0
 _REPLIES = msgspec.msgpack.Decoder(calls.Reply)
-_ERRORS = {error.exit_status: error for error in (SuppleError, UsageError, ClosingError)}
+_ERRORS = {error.exit_status: error for error in (SuppleError, UsageError, ClosingError, StoreError)}
 
 
 class NoController(SuppleError):
@@ -61,13 +62,15 @@ class Connection:
     def call_patiently(
         self, call: calls.Call, kind: type[T], deadline: float = inf, tick: Callable[[], None] | None = None
     ) -> T:
-        """Wait out a dead controller, as jobs do."""
+        """Wait out a dead controller or a full disk, as jobs do."""
         while True:
             try:
                 return self.call(call, kind, deadline, tick)
             except NoController as error:
                 if not error.crashed:
                     raise
+            except StoreError:
+                time.sleep(STORE_RETRY_SECONDS)
             _pass_time(deadline, tick)
             time.sleep(REDIAL_SECONDS)
 

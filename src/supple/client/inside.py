@@ -1,5 +1,6 @@
 """The calls that a job makes about itself. They wait out a dead controller, as the job does."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from math import inf
 from supple.client.cluster import Cluster, Job
 from supple.client.connection import NoController
 from supple.client.submission import Word, encode_command
+from supple.core.errors import StoreError
 from supple.protocol import calls
 
 SizeInfo = calls.SizeInfo
@@ -41,11 +43,11 @@ class OwnJob(Job):
         self._call(calls.Acknowledge(self.id, serial), bool)
 
     def start_worker(self, rank: int, command: Sequence[Word]) -> bool:
-        return self._call(calls.StartWorker(self.id, rank, encode_command(command)), bool)
+        return self._call(calls.StartWorker(self.id, rank, encode_command(command), os.urandom(8)), bool)
 
     def wait_worker(self, rank: int) -> int:
         return self._call(calls.WaitWorker(self.id, rank), int)
 
     def report(self, progress: float) -> None:
-        with suppress(NoController):  # not worth holding up the work for
+        with suppress(NoController, StoreError):  # not worth holding up the work for
             self._cluster.connection.call(calls.Progress(self.id, progress), bool)

@@ -45,6 +45,7 @@ def build_submission(
         error=os.fsencode(options.get("error", "")),
         append=options.get("open-mode", False),
         signal=options.get("signal", (15,))[0],
+        signal_alone="signal" in options and options["signal"][2],
         umask=_umask(),
         tasks=tasks,
     )

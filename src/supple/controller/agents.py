@@ -76,7 +76,7 @@ class Agents:
             elif not remembers:
                 loss = "its node was restarted, so how it ended is not known"
                 self._supervisor.observe(Report(key, ended=now, error=loss, fatal=True), now)
-            elif process.signal:
+            elif process.signal or self._supervisor.departs(key):
                 self._supervisor.observe(Report(key, ended=now, stopped=True), now)
             else:
                 self._supervisor.order_launch(key, now)

@@ -1,5 +1,6 @@
 """The calls that change jobs and nodes."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 from supple.controller.ledger import Ledger
@@ -9,7 +10,7 @@ from supple.core import events
 from supple.core.errors import UsageError
 from supple.core.job import Array, Job, Run
 from supple.core.request import request_for
-from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, WORKERS
+from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, SINGLETON, WORKERS
 from supple.protocol import calls
 
 
@@ -68,20 +69,27 @@ class Commands:
         return ledger.apply(event, now, work)[0].job
 
     def _depend(self, call: calls.Submit, kind: str, id: str, now: float) -> list[tuple[str, Job]]:
-        if kind == "singleton":
-            namesakes = (
-                entry.job for entry in self._ledger.entries.values() if entry.work.program.name == call.program.name
-            )
-            return [("afterany", job) for job in namesakes if job.parent is None]
+        if kind == SINGLETON:
+            return [(SINGLETON, job) for job in self._namesakes(call.program.name)]
         if kind not in DEPENDENCY_KINDS:
             raise UsageError(f"there is no dependency of the kind {kind!r}")
         return [(kind, self._ledger.find_own(id, now).job)]
 
+    def _namesakes(self, name: bytes) -> Iterator[Job]:
+        """Back to one that itself waits for the rest. Naming them all would make a long chain cost its square."""
+        for entry in reversed(self._ledger.entries.values()):
+            job = entry.job
+            if entry.work.program.name == name and job.parent is None and job.ended is None:
+                yield job
+                if any(kind == SINGLETON for kind, _ in job.dependencies or ()):
+                    return
+
     def _resize(self, call: calls.Resize, now: float) -> None:
         entry = self._ledger.find(call.id)
-        effects = self._ledger.apply(events.Ask(entry.job, call.size, call.inside), now)
-        if call.inside and entry.job.run and any(isinstance(effect, events.Resize) for effect in effects):
-            entry.work.acknowledged = entry.job.run.notices  # it needs no telling of what it gave back itself
+        self._ledger.apply(events.Ask(entry.job, call.size, call.inside), now)
+        if call.inside and (run := entry.job.run) and call.size == run.target:
+            entry.work.acknowledged = run.notices  # it needs no telling of a size that it has asked for itself
+            self._ledger.touch(entry)
 
     def _start_worker(self, call: calls.StartWorker, now: float) -> bool:
         entry, run = self._running(call.id)
@@ -89,9 +97,12 @@ class Commands:
             raise UsageError(f"Supple starts the processes of a job in {entry.job.request.mode} mode; use managed")
         if not call.command:
             raise UsageError("the worker has no command")
+        if entry.work.worker_tokens.get(call.rank) == call.token:
+            return True
         node = run.allocation.ranks(run.target).get(call.rank)
         if node is None or run.ending:
             return False
+        entry.work.worker_tokens[call.rank] = call.token
         if not any(process.command and process.rank == call.rank for process in entry.work.processes.values()):
             entry.work.exits.pop(call.rank, None)
             self._supervisor.start(entry, Process(node.name, call.rank, call.command), now)

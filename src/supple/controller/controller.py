@@ -24,7 +24,7 @@ from supple.controller.records import Entry
 from supple.controller.store import Damaged, Store
 from supple.controller.supervisor import Supervisor
 from supple.core import events
-from supple.core.errors import ClosingError, SuppleError
+from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
 from supple.core.job import CANCELLED
 from supple.formats.text import counted, listed
 from supple.policy.policy import Policy
@@ -94,7 +94,7 @@ class Controller:
             except Exception as error:
                 self._recover(letters, error, now)
             else:
-                questions += self._announce(replies, changed)
+                questions += self._announce(replies, changed, now)
         else:
             self._unstored += letters
         for peer, question in questions:
@@ -142,7 +142,9 @@ class Controller:
             raise ClosingError("the cluster is stopping; try again")
         return self._commands.perform(call, now)
 
-    def _announce(self, replies: list[Letter], changed: dict[int, Entry]) -> list[tuple[Peer, calls.Question]]:
+    def _announce(
+        self, replies: list[Letter], changed: dict[int, Entry], now: float
+    ) -> list[tuple[Peer, calls.Question]]:
         """Speak, now that it is all on disk. Returns the waiting questions that may have an answer."""
         self._retry_at, self._questions.problem = inf, ""
         ended = [entry.job for entry in changed.values() if entry.job.ended is not None and entry.job.sizes]
@@ -159,7 +161,7 @@ class Controller:
             if peer is not None:
                 self._send(peer, reply(value))
         woken = [pair for number in changed for pair in self._parked.pop(number, ())]
-        if self.ledger.sweep_due:
+        if self.ledger.sweep_due(now):
             with suppress(sqlite3.Error):
                 self.ledger.sweep_blobs()
         return woken
@@ -185,7 +187,8 @@ class Controller:
                     )
             elif peer is not None:
                 refused = "the job was not accepted" if isinstance(message, calls.Submit) else "nothing was changed"
-                self._send(peer, reply(SuppleError(f"{refused}: {problem}")))
+                kind = StoreError if isinstance(error, sqlite3.Error) and not is_damage(error) else SuppleError
+                self._send(peer, reply(kind(f"{refused}: {problem}")))
                 if isinstance(message, calls.Down):
                     self.closers = None
         self._load(now)
@@ -211,7 +214,10 @@ class Controller:
             self._parked_on[peer] = value.number
         else:
             self._parked_on.pop(peer, None)
-            self._send(peer, reply(value))
+            try:
+                self._send(peer, reply(value))
+            except UsageError as error:
+                self._send(peer, reply(SuppleError(f"the answer is too long: {error}")))
 
     def _unpark(self, peer: Peer) -> None:
         number = self._parked_on.pop(peer, 0)

@@ -26,6 +26,8 @@ class Launches:
         process = work.processes[serial]
         output, error = self.outputs(entry, process.node, process.rank)
         fresh = [] if program.append or work.opened or process.command else [output, error]
+        if program.spool:  # all tasks of an array share it
+            fresh = [path for path in fresh if not path.startswith(program.spool)]
         variables = self._variables(entry, run, process) | _array_variables(job)
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(_gpus(ledger, job, run, process))
         return Launch(
@@ -37,7 +39,7 @@ class Launches:
             variables=os.fsencode("\0".join([f"{name}={value}" for name, value in variables.items()])),
             output=output,
             error=error,
-            truncate=[path for path in fresh if path[:-4] != program.spool],  # all tasks of an array share a spool
+            truncate=fresh,
             umask=program.umask,
             checkpoints=os.fsencode(self.checkpoints(job)),
             grace=job.request.grace,

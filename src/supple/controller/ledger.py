@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from math import inf
 
 from supple.controller.records import Entry, NodeRecord, Work, to_entry, to_record, to_run
 from supple.controller.store import Changes, Store, digest
@@ -15,6 +16,7 @@ from supple.policy.policy import Policy
 
 _ID = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?")
 MIN_BLOBS_BETWEEN_SWEEPS = 64
+SWEEP_SECONDS = 60.0
 
 
 class Ledger:
@@ -32,6 +34,7 @@ class Ledger:
         self._new_blobs: dict[bytes, bytes] = {}
         self._last_digests: dict[bytes, bytes] = {}  # of blobs known to be stored, by content
         self._blobs_since_sweep = 0
+        self._sweep_at = now + SWEEP_SECONDS
         self._load(now)
 
     def apply(self, event: events.Event, now: float, work: Work | None = None) -> list[events.Effect]:
@@ -103,14 +106,14 @@ class Ledger:
             for number, entry in changed.items():
                 if entry.job.ended is not None:
                     del self.entries[number]
+                    self._sweep_at = min(self._sweep_at, entry.job.ended + SWEEP_SECONDS)
         return changed
 
-    @property
-    def sweep_due(self) -> bool:
-        return self._blobs_since_sweep > max(MIN_BLOBS_BETWEEN_SWEEPS, len(self.entries) // 4)
+    def sweep_due(self, now: float) -> bool:
+        return now >= self._sweep_at or self._blobs_since_sweep > max(MIN_BLOBS_BETWEEN_SWEEPS, len(self.entries) // 4)
 
     def sweep_blobs(self) -> None:
-        self._blobs_since_sweep = 0
+        self._blobs_since_sweep, self._sweep_at = 0, inf
         self._last_digests.clear()
         works = [entry.work for entry in self.entries.values()]
         self.store.keep_only_blobs({work.environment for work in works} | {work.script for work in works})

@@ -21,6 +21,7 @@ class Process(Struct, omit_defaults=True, gc=False):
     rank: int = 0
     command: list[bytes] | None = None  # of a worker that the job started; otherwise the job's own
     signal: int = 0  # set once it has been told to stop
+    alone: bool = False  # the signal is for its first process only
     deadline: float = inf
 
 
@@ -38,6 +39,7 @@ class Work(Struct, omit_defaults=True, gc=False):
     failures: int = 0
     acknowledged: int = 0  # the latest notice that the job has answered or missed
     exits: dict[int, int] = {}  # of the workers that the job started, by rank
+    worker_tokens: dict[int, bytes] = {}  # of the calls that started them
     last_exit: float = 0.0
     progress: float | None = None
 

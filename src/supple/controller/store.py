@@ -30,14 +30,19 @@ MIGRATIONS = [
         array INTEGER, task INTEGER, token BLOB
     );
     CREATE INDEX history_tasks ON history (array, task) WHERE array IS NOT NULL;
+    CREATE TABLE sizes (
+        number INTEGER, first INTEGER, checksum INTEGER NOT NULL, record BLOB NOT NULL, PRIMARY KEY (number, first)
+    );
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
     """
 ]
 RETRY_WINDOW = 100_000  # a retried submission is looked for among this many of the latest jobs
+SIZES_IN_RECORD = 64  # a running job's earlier sizes lie apart, or each resize would write them all again
 MARK = struct.Struct(">QQ")
 
 JOBS = msgspec.msgpack.Decoder(JobRecord)
 NODES = msgspec.msgpack.Decoder(NodeRecord)
+SIZES = msgspec.msgpack.Decoder(list[tuple[float, int, str]])
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -60,6 +65,7 @@ class Store:
     def __init__(self, path: str) -> None:
         self.path = path
         self.db = connect(path)
+        self._sizes_apart: dict[int, int] = {}  # how many, by job
         try:
             self._migrate()
             self.commits: int = self.db.execute("SELECT commits FROM cluster").fetchone()[0]
@@ -86,6 +92,7 @@ class Store:
         """All or nothing, and on disk when it returns."""
         db = self.db
         ended = [job for job in changes.jobs if job.ended is not None]
+        apart: dict[int, int] = {}
         try:
             db.execute("BEGIN")
             if changes.blobs:
@@ -101,8 +108,10 @@ class Store:
                 )
             db.executemany(
                 "INSERT OR REPLACE INTO active VALUES (?, ?, ?)",
-                [(job.number, *_seal(job)) for job in changes.jobs if job.ended is None],
+                [(job.number, *_seal(self._trimmed(job, apart))) for job in changes.jobs if job.ended is None],
             )
+            if gone := [(job.number,) for job in ended if job.number in self._sizes_apart]:
+                db.executemany("DELETE FROM sizes WHERE number = ?", gone)
             counters = (self.commits + 1, changes.next_number, changes.active)
             db.execute("UPDATE cluster SET commits = ?, next_number = ?, active = ?", counters)
             db.execute("COMMIT")
@@ -110,6 +119,9 @@ class Store:
             db.rollback()
             raise
         self.commits += 1
+        self._sizes_apart |= apart
+        for (number,) in gone:
+            del self._sizes_apart[number]
         self._write_mark(changes.next_number)
 
     def next_number(self) -> int:
@@ -120,9 +132,16 @@ class Store:
 
     def active(self) -> Iterator[JobRecord]:
         missing = self.db.execute("SELECT active FROM cluster").fetchone()[0]
+        earlier: dict[int, list[tuple[float, int, str]]] = {}
+        for number, *sealed in self.db.execute("SELECT number, checksum, record FROM sizes ORDER BY number, first"):
+            earlier.setdefault(number, []).extend(unseal(SIZES, *sealed))
+        self._sizes_apart = {number: len(sizes) for number, sizes in earlier.items()}
         for checksum, record in self.db.execute("SELECT checksum, record FROM active ORDER BY number"):
             missing -= 1
-            yield unseal(JOBS, checksum, record)
+            job = unseal(JOBS, checksum, record)
+            if job.number in earlier:
+                job.sizes[:0] = earlier[job.number]
+            yield job
         if missing:
             raise Damaged(f"the count of stored jobs is off by {missing}")
 
@@ -151,6 +170,15 @@ class Store:
             with self.db:
                 self.db.execute("BEGIN")
                 self.db.executemany("DELETE FROM blobs WHERE digest = ?", [(key,) for key in unused])
+
+    def _trimmed(self, job: JobRecord, apart: dict[int, int]) -> JobRecord:
+        if len(job.sizes) <= SIZES_IN_RECORD:
+            return job
+        first = self._sizes_apart.get(job.number, 0)
+        if len(job.sizes) - first > SIZES_IN_RECORD:
+            self.db.execute("INSERT INTO sizes VALUES (?, ?, ?, ?)", (job.number, first, *_seal(job.sizes[first:-1])))
+            first = apart[job.number] = len(job.sizes) - 1
+        return msgspec.structs.replace(job, sizes=job.sizes[first:])
 
     def _history(self, condition: str, *values: object) -> list[JobRecord]:
         rows = self.db.execute(f"SELECT checksum, record FROM history WHERE {condition}", values)
@@ -201,7 +229,7 @@ def read_mark(path: str) -> tuple[int, int]:
         return 0, 1
 
 
-def _seal(record: msgspec.Struct) -> tuple[int, bytes]:
+def _seal(record: object) -> tuple[int, bytes]:
     data = _encode(record)
     return zlib.crc32(data), data
 

@@ -1,5 +1,6 @@
 """Makes each running job's processes match the core's decisions, by the rules of the job's mode."""
 
+import logging
 import signal
 import sqlite3
 from math import inf
@@ -12,6 +13,8 @@ from supple.core import events
 from supple.core.job import TIMEOUT, Run
 from supple.core.spec import MANAGED, RESTART, WORKERS
 from supple.protocol.orders import Key, Order, Report, Stop
+
+log = logging.getLogger(__name__)
 
 MAX_WORKER_FAILURES = 4
 
@@ -57,18 +60,26 @@ class Supervisor:
             if process.node == node
         }
 
+    def departs(self, key: Key) -> bool:
+        """Whether the launch is on a unit that its job is giving up."""
+        entry = self._ledger.entries[key[0]]
+        run = entry.job.run
+        return run is not None and entry.work.processes[key[1]].rank not in run.allocation.ranks(run.target)
+
     def order_launch(self, key: Key, now: float) -> None:
         entry = self._ledger.entries[key[0]]
         assert entry.job.run is not None
         try:
             launch = self._launches.build(self._ledger, entry, entry.job.run, key[1])
-        except (Damaged, sqlite3.DatabaseError) as error:
+        except Exception as error:  # it would fail again in every turn, and hold up all other jobs
+            if not isinstance(error, Damaged | sqlite3.DatabaseError):
+                log.exception("could not build a launch of job %s", entry.job.id)
             self.observe(Report(key, ended=now, error=str(error), fatal=True), now)
         else:
             self.orders.append((entry.work.processes[key[1]].node, launch))
 
     def order_stop(self, key: Key, process: Process, now: float) -> None:
-        self.orders.append((process.node, Stop(key, process.signal, max(process.deadline - now, 0.0))))
+        self.orders.append((process.node, Stop(key, process.signal, max(process.deadline - now, 0.0), process.alone)))
 
     def start(self, entry: Entry, process: Process, now: float) -> None:
         work = entry.work
@@ -80,8 +91,7 @@ class Supervisor:
     def _supervise(self, entry: Entry, run: Run, now: float) -> None:
         job, work = entry.job, entry.work
         if run.ending:
-            number = work.program.signal if run.ending == TIMEOUT else signal.SIGTERM
-            self._stop(entry, list(work.processes), number, now + job.request.grace, now)
+            self._stop(entry, list(work.processes), run.ending == TIMEOUT, now + job.request.grace, now)
             if not work.processes:
                 self._ledger.apply(events.Ended(job, work.last_exit or now), now)
         elif job.request.mode == WORKERS:
@@ -119,16 +129,20 @@ class Supervisor:
         """Stop these launches if a notice calls for it. True once no notice is left."""
         if run.notice and departing:
             deadline = now if run.notice.deadline == inf else run.notice.deadline
-            self._stop(entry, departing, entry.work.program.signal, deadline, now)
+            self._stop(entry, departing, True, deadline, now)
         elif run.notice:
             self._ledger.apply(events.Settled(entry.job), now)
         return run.notice is None
 
-    def _stop(self, entry: Entry, serials: list[int], number: int, deadline: float, now: float) -> None:
+    def _stop(self, entry: Entry, serials: list[int], own_signal: bool, deadline: float, now: float) -> None:
+        program = entry.work.program
         for serial in serials:
             process = entry.work.processes[serial]
             if deadline < process.deadline:
-                process.signal, process.deadline = process.signal or int(number), deadline
+                if not process.signal:
+                    process.signal = program.signal if own_signal else int(signal.SIGTERM)
+                    process.alone = own_signal and program.signal_alone
+                process.deadline = deadline
                 self._ledger.changed[entry.job.number] = entry
                 self.order_stop((entry.job.number, serial), process, now)
 

@@ -11,6 +11,7 @@ from supple.core.job import Job
 from supple.core.machine import units_when_empty
 from supple.core.plan import BUSY, RESERVED, SHRINKING, THROTTLED, Wait
 from supple.core.request import Request, request_for
+from supple.core.spec import SINGLETON
 from supple.core.state import State
 from supple.formats.text import counted, duration, listed, moment
 from supple.protocol.calls import Amounts, Explanation
@@ -61,7 +62,8 @@ def _node_trouble(state: State, request: Request) -> str:
 
 def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
     if not job.waiting:
-        return _not_waiting(ledger, job)
+        task = next((task for task in job.array.active.values() if task.waiting), None) if job.array else None
+        return explain(ledger, task, now) if task else _not_waiting(ledger, job)
     state, request, reason = ledger.state, job.request, Reasons(ledger).of(job)
     usable = [node.free for node in state.machine.nodes.values() if node.usable]
     nodes = max(request.min_nodes, -(-request.smallest // request.units_per_node))
@@ -107,11 +109,12 @@ def _not_waiting(ledger: Ledger, job: Job) -> Explanation:
 
 def _dependencies(why: Explanation, job: Job) -> None:
     pairs = sorted(job.dependencies or (), key=lambda pair: pair[1].number)
-    verbs = {"after": "start", "afterok": "complete", "afternotok": "fail", "afterany": "end"}
+    verbs = {"after": "start", "afterok": "complete", "afternotok": "fail", "afterany": "end", SINGLETON: "end"}
     why.jobs = [other.id for _, other in pairs]
     conditions = [f"job {other.id} ({other.state}) to {verbs[kind]}" for kind, other in pairs]
     which = "any one of " if job.any_dependency and len(pairs) > 1 else ""
-    why.message = f"It waits on {which}{counted(len(pairs), 'dependency').replace('ys', 'ies')}: {listed(conditions)}."
+    noun = "dependencies" if len(pairs) > 1 else "dependency"
+    why.message = f"It waits on {which}{len(pairs)} {noun}: {listed(conditions)}."
     why.advice = f"`supple why {why.jobs[0]}` says what that job is doing."
 
 

@@ -7,7 +7,7 @@ from supple.core.job import TIMEOUT, Job, Run
 from supple.core.lifecycle import Lifecycle
 from supple.core.machine import Node
 from supple.core.plan import Plan, Planner, grow_problem, shrink_problem, start_problem
-from supple.core.resizing import Resizing
+from supple.core.resizing import Resizing, must_settle_first
 from supple.core.state import State
 
 
@@ -96,7 +96,7 @@ class Core:
         for job, (size, cause) in plan.shrinks.items():
             if problem := shrink_problem(job, size):
                 plan.faults[job] = problem
-            else:
+            elif not must_settle_first(job, _run(job)):
                 self._resizing.shrink(job, _run(job), size, cause, now)
         for job, layout in plan.starts:
             if problem := start_problem(self.state, job, layout):

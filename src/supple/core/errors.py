@@ -14,3 +14,9 @@ class ClosingError(SuppleError):
     """The cluster is stopping. Nothing was done, and the call may be made again to the next one."""
 
     exit_status = 3  # seen only between the controller and the client, which retries
+
+
+class StoreError(SuppleError):
+    """The controller cannot write just now, as on a full disk. Nothing was done."""
+
+    exit_status = 4  # likewise

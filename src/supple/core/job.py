@@ -7,6 +7,7 @@ from typing import Final
 
 from supple.core.allocation import Allocation
 from supple.core.request import Request
+from supple.core.spec import SINGLETON
 
 PENDING: Final = "pending"
 RUNNING: Final = "running"
@@ -15,7 +16,7 @@ FAILED: Final = "failed"
 CANCELLED: Final = "cancelled"
 TIMEOUT: Final = "timeout"
 
-TURN_STEP: Final = 1 << 32  # leaves room for an array's tasks between it and the next job
+TURN_STEP: Final = 1 << 32  # an array's tasks that have a record of their own go just before the rest of it
 
 
 class Notice:
@@ -147,7 +148,7 @@ class Job:
 
     def make_task(self, array_number: int, index: int) -> None:
         self.array_number, self.index = array_number, index
-        self.turn = array_number * TURN_STEP + self.number - array_number
+        self.turn = (array_number - 1) * TURN_STEP + 1 + index
 
     @property
     def id(self) -> str:
@@ -169,4 +170,4 @@ class Job:
             return None if unstarted else True
         if self.ended is None:
             return None
-        return kind == "afterany" or (kind == "afterok") == (self.state == COMPLETED)
+        return kind in ("afterany", SINGLETON) or (kind == "afterok") == (self.state == COMPLETED)

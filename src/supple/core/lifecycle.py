@@ -7,6 +7,7 @@ from supple.core.feasibility import impossibility
 from supple.core.job import CANCELLED, COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, Array, Job, Run
 from supple.core.machine import Layout
 from supple.core.request import Request
+from supple.core.spec import SINGLETON
 from supple.core.state import State
 
 
@@ -127,6 +128,8 @@ class Lifecycle:
         self.effects.append(Accepted(job))
 
     def _finish(self, job: Job, state: str, time: float) -> None:
+        if job.dependencies:
+            self._hand_on_singletons(job, [pair for pair in job.dependencies if pair[0] == SINGLETON])
         job.state, job.ended, job.held, job.dependencies = state, time, False, None
         self.state.queue.update(job)
         self.state.arrays.discard(job)
@@ -140,6 +143,14 @@ class Lifecycle:
             if job.exit_code is not None:
                 job.parent.exit_code = max(job.parent.exit_code or 0, job.exit_code)
             self._after_task(job.parent, array, time)
+
+    def _hand_on_singletons(self, job: Job, earlier: list[tuple[str, Job]]) -> None:
+        """It leaves the middle of a chain, which must stay whole."""
+        for kind, later in self.state.dependents.get(job, ()):
+            if kind == SINGLETON and later.dependencies:
+                later.dependencies.update(earlier)
+                for _, other in earlier:
+                    self.state.dependents.setdefault(other, []).append((SINGLETON, later))
 
     def _after_task(self, job: Job, array: Array, time: float) -> None:
         if array.waiting or array.active:

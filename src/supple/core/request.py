@@ -50,9 +50,12 @@ class Request:
         """How fast the job's clock runs at this size."""
         return 1.0 if size >= self.preferred else size / self.preferred
 
+    def slowest_pace(self, size: int) -> float:
+        return self.pace(min(self.smallest, size) if self.mode else size)
+
     def expected_run(self, size: int) -> float:
-        """The most seconds that its estimate can last, if the scheduler may shrink it from `size`."""
-        return self.estimate / self.pace(self.smallest if self.malleable else size)
+        """The most seconds that its estimate can last, if it starts at `size`."""
+        return self.estimate / self.slowest_pace(size)
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """The one resize protocol: a notice, then the job settles or is forced at the deadline.
 
 New units are held from the notice on. Departing units are held until the job has settled.
-A further shrink may replace a notice; growth waits until there is none.
+A request to shrink replaces a notice. The scheduler's next resize waits until there is none.
 """
 
 from math import inf
@@ -12,7 +12,7 @@ from supple.core.job import Job, Notice, Run
 from supple.core.lifecycle import record_size
 from supple.core.machine import Layout
 from supple.core.plan import Plan
-from supple.core.spec import RESTART
+from supple.core.spec import MANAGED, RESTART
 from supple.core.state import State
 
 
@@ -24,7 +24,9 @@ class Resizing:
     def ask(self, event: Ask, now: float) -> None:
         job, size = event.job, event.size
         run = _check_ask(event)
-        run.asked, run.asking = size, size > 0
+        # A job that has yet to acknowledge a shrink would wait for itself. It has its answer: no more for now.
+        refused = event.inside and job.request.mode == MANAGED and run.notice is not None and size > run.target
+        run.asked, run.asking = size, size > 0 and not refused
         self.state.flexible[job] = run
         if 0 < size < run.target:
             self.shrink(job, run, size, "given back" if event.inside else "requested", now)
@@ -62,6 +64,7 @@ class Resizing:
                 run.notice.size -= 1
             run.allocation.drop(self.state.machine, rank)
             record_size(job, run, now, "a worker finished")
+            self._set_pace(job, run, max(run.target, job.request.smallest), now)
         self.effects.append(Changed(job))
 
     def begin(self, job: Job, run: Run, time: float, now: float) -> None:
@@ -88,12 +91,20 @@ class Resizing:
     def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
         run.notice = Notice(size, cause, now + job.request.grace)
         run.notices += 1
+        self._set_pace(job, run, size, now)
+        self.effects.append(Resize(job))
+
+    def _set_pace(self, job: Job, run: Run, size: int, now: float) -> None:
         run.clock_used = run.clock(now)
         # A restart is a pause that Supple imposes, so the clock stops until the program is back.
         run.clock_since = inf if job.request.mode == RESTART else max(run.clock_since, now)
         run.pace = job.request.pace(size)
         self.state.retime(job, run, now)
-        self.effects.append(Resize(job))
+
+
+def must_settle_first(job: Job, run: Run) -> bool:
+    """A new notice would put off the deadline of the last, unless one restart is to serve for both."""
+    return run.notice is not None and run.target < run.allocation.size and job.request.mode != RESTART
 
 
 def _check_ask(event: Ask) -> Run:

@@ -13,6 +13,7 @@ MANAGED: Final = "managed"
 MODES: Final = (WORKERS, RESTART, MANAGED)
 
 DEPENDENCY_KINDS: Final = ("after", "afterok", "afternotok", "afterany")
+SINGLETON: Final = "singleton"  # after a namesake, and after those that it waits for as a singleton
 
 MAX_SIZE: Final = 10_000_000
 MAX_TASKS: Final = 10_000_000

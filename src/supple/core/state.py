@@ -57,7 +57,7 @@ class State:
         if run.ending:
             self.timeline.set(job, now + request.grace)
             return
-        slowest = min(run.pace, request.pace(request.smallest)) if request.malleable else run.pace
+        slowest = min(run.pace, request.slowest_pace(request.preferred))
         self.timeline.set(job, now + (request.limit - run.clock(now)) / slowest)
         if request.limit < inf and run.clock_since < inf:
             self.expiries.set(job, run.clock_since + (request.limit - run.clock_used) / run.pace)

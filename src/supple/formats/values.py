@@ -133,8 +133,8 @@ def mode(text: str) -> str:
     return text.lower()
 
 
-def stop_signal(text: str) -> tuple[int, float | None]:
-    """`[B:]SIGNAL[@SECONDS]`: the signal's number, and the warning that it is to give."""
+def stop_signal(text: str) -> tuple[int, float | None, bool]:
+    """`[B:]SIGNAL[@SECONDS]`: the signal's number, the warning that it is to give, and whether B is there."""
     import signal
 
     name, at, warning = re.sub(r"^[BR]+:", "", text.upper()).partition("@")
@@ -142,7 +142,7 @@ def stop_signal(text: str) -> tuple[int, float | None]:
     number = int(name) if name.isdecimal() and len(name) < 3 else names.get(name.removeprefix("SIG"))
     if number not in names.values() or number is None:
         raise ValueError("give a signal such as TERM, USR1 or 10")
-    return number, seconds(warning) if at else None
+    return number, seconds(warning) if at else None, bool(re.match("R?BR?:", text.upper()))
 
 
 def appends(text: str) -> bool:

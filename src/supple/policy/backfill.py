@@ -30,8 +30,7 @@ class Easy(Admit):
                 fenced = size.at_start(draft, job, fence)
                 if not fenced:
                     gap = max(reservation.time - draft.now, 0.0)
-                    pace = request.pace(request.smallest if request.malleable else units)
-                    return Wait(RESERVED, [reservation.job], reservation.time, gap * pace)
+                    return Wait(RESERVED, [reservation.job], reservation.time, gap * request.slowest_pace(units))
                 units = fenced
         size.provide(draft, job, units, fence)
         if draft.blocked:

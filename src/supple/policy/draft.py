@@ -43,6 +43,7 @@ class Draft:
         self.now = now
         self.plan = Plan()
         self.sieve = Sieve()
+        self.refused = 0  # different requests that have to wait for other jobs
         self.blocked: Job | None = None  # the first job that has to wait for others to end
         self.reservation: Reservation | None = None  # that job's, once a decision depends on it
         self.admitted: list[Admission] = []  # starting now, or once others have shrunk

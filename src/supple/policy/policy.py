@@ -2,7 +2,7 @@
 
 from supple.core.events import Effect
 from supple.core.job import Job
-from supple.core.plan import BUSY, Plan, Planner, Wait
+from supple.core.plan import BUSY, UNAVAILABLE, Plan, Planner, Wait
 from supple.core.queue import ANY
 from supple.core.request import Request
 from supple.core.state import State
@@ -56,7 +56,7 @@ class Policy(Planner):
                 self._consider(draft, job)
             except Exception as error:  # one job must not stop the scheduling of the others
                 draft.plan.faults[job] = repr(error)
-            if sieve.cpus == 0 or len(sieve.closed) >= self.depth:
+            if sieve.cpus == 0 or draft.refused >= self.depth:
                 return
 
     def _consider(self, draft: Draft, job: Job) -> None:
@@ -68,6 +68,7 @@ class Policy(Planner):
             if wait := self.admit.consider(draft, job, self.size):
                 draft.plan.waits.setdefault(job, wait)
                 draft.sieve.closed.add(job.request)
+                draft.refused += wait.kind != UNAVAILABLE  # or jobs for a drained node could idle all the others
                 return
             if draft.reach.cpus == 0:
                 return

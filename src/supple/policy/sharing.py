@@ -55,6 +55,8 @@ class EqualShares(Size):
         size = _share(draft, newcomers) // request.cpus
         if not request.malleable:  # it has this one chance; a malleable job gets the rest from `adjust`
             size = max(size, draft.soon.capacity(request, most, NOWHERE, fence))
+        elif request.mode != RESTART:  # growing costs it little, so it need not wait for others to shrink
+            size = request.at_most(draft.free.capacity(request, size, NOWHERE, fence)) or size
         return request.at_most(min(size, most)) or request.smallest
 
     def provide(self, draft: Draft, job: Job, size: int, fence: Fence | None) -> None:
@@ -75,19 +77,24 @@ class EqualShares(Size):
             Grower(job, {}, layout, job.request.largest) for job, layout in draft.plan.starts if job.request.malleable
         ]
         running = [grower for job, run in draft.state.flexible.items() if (grower := _grower(draft, job, run))]
-        for grower in sorted(running, key=lambda grower: (not _asked(grower), grower.cpus)):
-            self._serve(draft, grower)
+        running.sort(key=lambda grower: grower.cpus)
+        for grower in running:
+            if asked := _asked(grower):
+                self._serve(draft, grower, asked, 0)
+        share = _share(draft, 0) if running else 0
+        for grower in running:
+            if not _asked(grower):
+                self._serve(draft, grower, share // grower.job.request.cpus, share)
         running = [
             grower for grower in running if grower.job not in draft.plan.shrinks and grower.job not in draft.plan.waits
         ]
         self._deal_out(draft, starting + running)
         draft.plan.grows = {grower.job: grower.more for grower in running if grower.more} | draft.plan.grows
 
-    def _serve(self, draft: Draft, grower: Grower) -> None:
-        """Bring a job up to the size that it asked for, or else to an equal share, at others' cost."""
+    def _serve(self, draft: Draft, grower: Grower, size: int, share: int) -> None:
+        """Bring a job up to a size, at the cost of those that have more than `share` CPUs."""
         job, request = grower.job, grower.job.request
-        share = 0 if _asked(grower) else _share(draft, 0)
-        wanted = grower.units_towards(_asked(grower) or share // request.cpus)
+        wanted = grower.units_towards(size)
         if not wanted or job in draft.plan.shrinks:
             return
         fence = _fence(draft, job)

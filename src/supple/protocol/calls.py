@@ -16,6 +16,7 @@ class Program(Struct, omit_defaults=True, gc=False):
     spool: bytes = b""  # in place of `output`: a path, to which .out and .err are added
     append: bool = False
     signal: int = 15
+    signal_alone: bool = False  # it goes to the command, and not to what that has started
     umask: int = 0o022
     tasks: int = 0  # Slurm tasks in each unit; 0 if the job named no count
 
@@ -66,6 +67,7 @@ class StartWorker(Command):
     id: str
     rank: int
     command: list[bytes]
+    token: bytes  # random; a retry must not run a short worker again
 
 
 class Progress(Command):

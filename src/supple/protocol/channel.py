@@ -31,7 +31,7 @@ class Channel:
     def put(self, message: object) -> None:
         body = _encode(message)
         if len(body) > MAX_MESSAGE_BYTES:
-            raise UsageError(f"the request takes {len(body)} bytes, and the limit is {MAX_MESSAGE_BYTES}")
+            raise UsageError(f"the message takes {len(body)} bytes, and the limit is {MAX_MESSAGE_BYTES}")
         self._outgoing += HEADER.pack(VERSION, len(body))
         self._outgoing += body
 

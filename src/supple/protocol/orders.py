@@ -27,6 +27,7 @@ class Stop(Struct, tag=True, array_like=True, gc=False):
     key: Key
     signal: int
     seconds: float
+    alone: bool = False  # signal only its first process
 
 
 class Forget(Struct, tag=True, array_like=True, gc=False):
