@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from harness import alive, until
+from harness import alive, kill, until
 
 KEYS = "id name user state reason size hosts exit_code restarts submitted started ended sizes"
 
@@ -299,3 +299,28 @@ def test_a_chain_of_singletons_stays_whole_when_its_middle_is_cancelled(cluster)
     assert cluster.json("why", fourth)["jobs"] == [first]
     program.exit()
     cluster.run("wait", fourth)
+
+
+def test_run_passes_on_what_is_written_to_its_streams_by_name(cluster):
+    script = "echo one; echo two >/dev/stdout; echo a warning >&2; echo bad >/dev/stderr"
+    assert cluster.run("run", "--", "sh", "-c", script) == ("one\ntwo\n", "a warning\nbad\n")
+    assert cluster.out("run", "-o", "/dev/stdout", "--", "echo", "x") == "x\n"
+
+
+def test_run_keeps_none_of_its_output_on_disk(cluster):
+    out, err = cluster.run("run", "--", "sh", "-c", 'head -c 20M /dev/zero; du -sk "$SUPPLE_HOME/output" >&2')
+    assert (len(out), int(err.split()[0]) < 100) == (20 << 20, True)
+    assert not os.listdir(cluster.home / "output")
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_run_ends_even_if_the_controller_has_died(cluster, interrupted):
+    run = cluster.spawn("run", "--", *cluster.puppet)
+    program = cluster.arrival()
+    kill(cluster.controller())
+    if interrupted:
+        run.send_signal(signal.SIGINT)
+    else:
+        program.exit(3)
+    run.communicate()
+    assert (run.returncode, cluster.show(1)["state"]) == ((130, "cancelled") if interrupted else (3, "failed"))

@@ -49,7 +49,7 @@ def test_options_make_a_request(options, fields):
         ("-n 0-2", "between 1 and"),
         ("-c 0", "from 1"),
         ("-n 2-4 --prefer 5", "not among the sizes 2-4"),
-        ("-N 3 -n 2", "2 tasks cannot cover 3 nodes"),
+        ("-N 3 -n 2", "3 nodes need as many tasks, not 2"),
         ("--mem 1G --mem-per-cpu 1G", "not both"),
         ("--elastic rubber", "the modes are"),
         ("--gres gpu:a100:1", "type of GPU"),

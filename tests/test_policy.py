@@ -156,7 +156,7 @@ def test_one_failure_cancels_a_chain_of_any_length():
         ("-N 3", "needs 3 nodes, and the cluster has 2"),
         ("-c 5", "needs 5 CPUs on one node, and the largest node has 4"),
         ("--mem 2G", "needs 2048 MiB of memory on one node, and the largest node has 1000"),
-        ("--gpus 1", "needs 1 GPUs on one node, and the largest node has 0"),
+        ("--gpus 1", "needs 1 GPU on one node, and the largest node has 0"),
         ("-n 5 -x n1", "needs 5 CPUs, and the nodes that it may use have 4"),
         ("-n 3 --mem-per-cpu 600", "holds at most 2"),
         ("-w n7", "no node 'n7'"),

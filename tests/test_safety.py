@@ -110,3 +110,14 @@ def test_an_environment_is_not_kept_after_its_job(cluster):
     cluster.run("down")
     until(lambda: not cluster.daemons())
     assert not any(secret.encode() in path.read_bytes() for path in cluster.home.rglob("*") if path.is_file())
+
+
+def test_a_directory_with_other_files_keeps_its_mode_and_shows_nothing_of_the_cluster(site):
+    site.home.mkdir()
+    (site.home / "notes").touch()
+    site.home.chmod(0o775)
+    assert "other users may write there" in site.error("up", status=1)
+    site.home.chmod(0o755)
+    site.up().run("run", "--", "true")
+    assert site.home.stat().st_mode & 0o777 == 0o755
+    assert [path.name for path in site.home.iterdir() if path.stat().st_mode & 0o077] in (["notes"], [])

@@ -102,3 +102,18 @@ def test_a_job_that_does_not_wait_says_what_it_does(cluster):
     program.exit(2)
     cluster.wait(id)
     assert "exit status 2" in cluster.out("why", id)
+
+
+def test_no_time_is_promised_that_an_earlier_job_would_break(cluster):
+    for options in ("-n 3 -t 10", "-n 4 -t 5", "-t 5"):
+        cluster.submit(options, "sleep", "600")
+    why = cluster.json("why", cluster.submit("", "true"))
+    assert (why["reason"], why["until"]) == ("busy", None)
+    assert "job 2 comes first" in why["message"]
+
+
+def test_waiting_does_not_help_behind_a_held_job(cluster):
+    held = cluster.submit("-H", "true")
+    why = cluster.json("why", cluster.submit(f"-d afterok:{cluster.submit(f'-d afterok:{held}', 'true')}", "true"))
+    assert (why["reason"], why["waiting_helps"]) == ("dependency", False)
+    assert f"supple release {held}" in why["advice"]

@@ -170,7 +170,8 @@ class Keeper:
             agent.socket.close()
             self._agent = None
             self._poll.register(self._listener, select.POLLIN)
-            self._give_up_at = time.monotonic() + self._patience
+            findable = os.path.exists(self._files.socket)  # otherwise its job will be given up for lost
+            self._give_up_at = time.monotonic() + (self._patience if findable else 0.0)
 
     def _be_adopted(self) -> None:
         sock = self._listener.accept()[0]

@@ -11,22 +11,20 @@ from supple.client.connection import NoController
 
 
 class Follower:
-    def __init__(self, job: Job, files: list[tuple[bytes, bytes]] | None = None) -> None:
+    def __init__(self, job: Job) -> None:
         self.found = False
         self._job = job
-        self._files = files or []
-        self._fixed = files is not None
+        self._files: list[tuple[bytes, bytes]] = []
         self._offsets: dict[bytes, int] = {}
 
     def tick(self) -> None:
-        if not self._files and not self._fixed:
+        if not self._files:
             self._ask()
         self._copy_all()
 
     def finish(self) -> None:
         """A job that grew may have more files than it started with."""
-        if not self._fixed:
-            self._files = self._job.output_files()
+        self._files = self._job.output_files()
         self._copy_all()
 
     def _ask(self) -> None:

@@ -1,18 +1,23 @@
 """`supple submit` and `supple run`."""
 
 import os
+import re
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from supple.cli.output import print_lines, say
-from supple.client.cluster import Job, connect
+from supple.client.cluster import Cluster, Job, connect
 from supple.client.connection import NoController
 from supple.client.submission import build_submission
 from supple.core.errors import SuppleError, UsageError
 from supple.formats import options as table
 from supple.protocol import calls
 
-EXPLAIN_AFTER_SECONDS = 2.0
+if TYPE_CHECKING:
+    from supple.cli.pipes import Pipe
+
+LOOK_SECONDS = 2.0  # between looks at why the job waits, and whether the controller lives
 TIMED_OUT = 124  # as timeout(1) has it
 
 
@@ -33,20 +38,32 @@ def submit(arguments: list[str]) -> None:
 
 
 def run(arguments: list[str]) -> int:
+    from supple.cli.pipes import Pipe
+
     if _wants_help(arguments):
         _help("supple run [OPTIONS] -- COMMAND...")
         return 0
     options, words = table.from_arguments(arguments)
     submission, cluster = _submission(words, options, b""), connect()
-    spool = os.fsencode(cluster.home.file(f"output/{submission.token.hex()}"))
-    files = None if submission.program.output else _spool(submission.program, spool)
-    interrupts = _Interrupts()
+    interrupts, pipes = _Interrupts(), []
     try:
-        return _attend(cluster.send(submission), files, interrupts, bool(submission.indices))
+        if not submission.program.output:
+            cluster.home.prepare()
+            spool = submission.program.spool = os.fsencode(cluster.home.file(f"output/{submission.token.hex()}"))
+            pipes += [Pipe(spool + b".out", 1), Pipe(spool + b".err", 2)]
+        job = cluster.send(submission)
+        try:
+            info = _attend(cluster, job, pipes, interrupts, bool(submission.indices))
+        except NoController as error:
+            raise SuppleError(f"job {job.id} has not ended, but {error}; `supple cancel {job.id}` ends it") from None
     finally:
-        for suffix in (b".out", b".err"):
-            with suppress(OSError):
-                os.unlink(spool + suffix)
+        for pipe in pipes:
+            pipe.remove()
+    if info.state != "completed" and not info.reason.startswith(("exit status", "cannot run")):
+        say(f"job {job.id} {'timed out' if info.state == 'timeout' else info.state}: {info.reason}")
+    if interrupts.received:
+        return 128 + interrupts.received[0]
+    return 0 if info.state == "completed" else TIMED_OUT if info.state == "timeout" else info.exit_code or 1
 
 
 class _Interrupts:
@@ -61,52 +78,48 @@ class _Interrupts:
                 signal.signal(number, lambda number, _: self.received.append(number))
 
 
-def _attend(job: Job, files: list[tuple[bytes, bytes]] | None, interrupts: _Interrupts, array: bool) -> int:
+def _attend(cluster: Cluster, job: Job, pipes: "list[Pipe]", interrupts: _Interrupts, array: bool) -> calls.JobDetails:
     from supple.cli.follow import Follower
 
-    follower = Follower(job, files if files or not array else [])
-    explain_at, cancelled = time.monotonic() + EXPLAIN_AFTER_SECONDS, False
+    follower = None if pipes or array else Follower(job)
+    look_at, explained, cancelled = time.monotonic() + LOOK_SECONDS, array, False
 
     def tick() -> None:
-        nonlocal explain_at, cancelled
+        nonlocal look_at, explained, cancelled
         if len(interrupts.received) > 1 and cancelled:
             raise KeyboardInterrupt
         if interrupts.received and not cancelled:
             cancelled = True
-            try:
-                job.cancel()
-            except NoController as error:
-                raise SuppleError(f"job {job.id} is not cancelled: {error}; then `supple cancel {job.id}`") from None
-        if explain_at and time.monotonic() > explain_at:
-            explain_at = 0.0
+            cluster.revive()
+            job.cancel()
+        if time.monotonic() > look_at:
+            look_at = time.monotonic() + LOOK_SECONDS
             with suppress(SuppleError):
-                if (why := job.why()).state == "pending" and not array:
+                cluster.revive()
+                if not explained and (why := job.why()).state == "pending":
                     say(f"job {job.id} is waiting. {why.message} {why.advice}".strip())
-        follower.tick()
+                explained = True
+        for pipe in pipes:
+            pipe.check()
+        if follower:
+            follower.tick()
 
     try:
         info = job.wait(tick=tick)
-        follower.finish()
+        for copier in [follower] if follower else pipes:
+            copier.finish()
     except OSError:  # nobody reads the output any more
         job.cancel()
         raise
-    if info.state != "completed" and not info.reason.startswith(("exit status", "cannot run")):
-        say(f"job {job.id} {'timed out' if info.state == 'timeout' else info.state}: {info.reason}")
-    if interrupts.received:
-        return 128 + interrupts.received[0]
-    return 0 if info.state == "completed" else TIMED_OUT if info.state == "timeout" else info.exit_code or 1
-
-
-def _spool(program: calls.Program, base: bytes) -> list[tuple[bytes, bytes]]:
-    """Send the output to files in the state directory, and return those to stream."""
-    program.spool = base
-    return [(base + b".out", base + b".err")]
+    return info
 
 
 def _submission(words: list[str], options: table.Options, script: bytes) -> calls.Submit:
     submission = build_submission(words, options, script)
     if unused := table.without_effect(options):
         say(f"accepted, with no effect here: {', '.join(unused)}")
+    if re.search(rb"^\s*srun\s", script, re.MULTILINE):
+        say("this script calls srun, which Supple does not provide; an srun on its PATH would call Slurm")
     return submission
 
 

@@ -126,6 +126,14 @@ class Cluster:
         self._start()
         return self.connection.call(call, kind)
 
+    def revive(self) -> None:
+        """Restart the controller if it has died."""
+        try:
+            self.status()
+        except NoController as error:
+            if error.crashed and not self._inside_own_job():
+                self._start()
+
     def _start(self) -> None:
         from supple.client.daemons import up_on_demand
 
@@ -206,17 +214,18 @@ class Job:
     def release(self) -> None:
         self._cluster.call(calls.Hold(self.id, held=False), bool)
 
-    def resize(self, size: int | None) -> int:
-        """Ask for a size and return what was granted. None leaves the size to the scheduler again."""
+    def resize(self, size: int | str | None) -> int:
+        """Ask for a size and return what was granted. None or "auto" leaves the size to the scheduler again."""
         inside = self._cluster._inside_own_job() and self.id in (
             os.environ["SUPPLE_JOB_ID"],
             os.environ.get("SLURM_JOB_ID"),
         )
-        if size is not None and not 0 < size < 2**31:
-            raise UsageError(f"{size} is not a size; a job has at least size 1")
+        text = "auto" if size is None else str(size)
+        if text != "auto" and not (text.isdecimal() and len(text) < 10 and int(text)):
+            raise UsageError(f"{size!r} is not a size; give a whole number from 1 up, or auto")
         connection = self._cluster.connection
         call = connection.call_patiently if inside else self._cluster.call
-        call(calls.Resize(self.id, size or 0, inside), bool)
+        call(calls.Resize(self.id, 0 if text == "auto" else int(text), inside), bool)
         return connection.call_patiently(calls.Granted(self.id), calls.SizeInfo).size
 
     def output_files(self) -> list[tuple[bytes, bytes]]:

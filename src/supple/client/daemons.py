@@ -93,9 +93,12 @@ def _checked(values: Mapping[str, object]) -> Settings:
     try:
         return msgspec.convert(values, Settings)
     except msgspec.ValidationError as error:
-        raise UsageError(
-            f"{error}; the settings are {', '.join(Settings.__struct_fields__)}".replace("$.", "")
-        ) from None
+        problem, _, name = str(error).partition(" - at `$.")
+        if name := name.rstrip("`"):
+            wanted = problem.partition(", got")[0].lower().replace("`int | null`", "`int`")
+            wanted = wanted.replace("`int`", "a whole number").replace("`float`", "a number")
+            raise UsageError(f"{name} cannot be {values[name]!r}: {wanted}") from None
+        raise UsageError(f"{problem}; the settings are {', '.join(Settings.__struct_fields__)}") from None
 
 
 def _extends(new: Settings, old: Settings) -> bool:
@@ -111,14 +114,12 @@ def _exclusively(home: Home) -> Iterator[None]:
     """One `up` or `down` at a time."""
     if not sys.platform.startswith("linux"):
         raise SuppleError("running jobs needs Linux")
+    home.prepare()
     try:
-        home.prepare()
-        lock = open(home.file("lock"), "ab")  # noqa: SIM115
+        lock = os.open(home.file("lock"), os.O_WRONLY | os.O_CREAT, 0o600)
     except OSError as error:
-        raise SuppleError(
-            f"cannot use {home.path} ({error.strerror}); set SUPPLE_HOME to a directory of your own"
-        ) from None
-    with lock:
+        raise home.unusable(error) from None
+    with open(lock, "wb"):
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

@@ -41,8 +41,8 @@ def build_submission(
         name=name,
         command=words,
         workdir=_working_directory(here, options),
-        output=os.fsencode(options.get("output", "")),
-        error=os.fsencode(options.get("error", "")),
+        output=_file(options.get("output", "")),
+        error=_file(options.get("error", "")),
         append=options.get("open-mode", False),
         signal=options.get("signal", (15,))[0],
         signal_alone="signal" in options and options["signal"][2],
@@ -57,19 +57,33 @@ def build_submission(
         indices, submit.throttle = options["array"]
         submit.indices = [(part.start, part[-1] + 1, min(part.step, 2**32)) for part in indices]
     if "dependency" in options:
-        submit.dependencies, submit.any_dependency = options["dependency"]
+        pairs, submit.any_dependency = options["dependency"]
+        submit.dependencies = [
+            (kind, os.environ.get("SUPPLE_JOB_ID", id) if id == "self" else id) for kind, id in pairs
+        ]
     return submit
 
 
 def encode_command(command: Sequence[Word]) -> list[bytes]:
     if isinstance(command, str | bytes):
-        raise UsageError('give the command as a list of words, such as ["python", "a.py"], or a shell line as wrap=')
-    words = [os.fsencode(str(word) if isinstance(word, int | float) else word) for word in command]
+        raise UsageError('give the command as a list of words, such as ["python", "a.py"] or ["sh", "-c", LINE]')
+    words = [_encoded(word) for word in command]
     if not words or not words[0]:
         raise UsageError("there is no command to run")
     if any(b"\0" in word for word in words):
         raise UsageError("a command cannot hold a NUL character")
     return words
+
+
+def _encoded(word: object) -> bytes:
+    if not isinstance(word, str | bytes | os.PathLike | int | float):
+        raise UsageError(f"{word!r} cannot be part of a command or its environment; give a string, a path or a number")
+    return os.fsencode(str(word) if isinstance(word, int | float) else word)
+
+
+def _file(pattern: str) -> bytes:
+    """A job's own streams are its default ones. Opened by name, they would be its keeper's."""
+    return b"" if pattern in ("/dev/stdout", "/dev/stderr") else os.fsencode(pattern)
 
 
 def _current_directory() -> bytes:
@@ -100,7 +114,7 @@ def _umask() -> int:
 def _environment(options: Options, env: Mapping[str, str] | None, here: bytes, workdir: bytes) -> bytes:
     source: Mapping[bytes, bytes] = os.environb
     if env is not None:
-        source = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        source = {_encoded(name): _encoded(value) for name, value in env.items()}
         if any(not name or b"=" in name or b"\0" in name + value for name, value in source.items()):
             raise UsageError("an environment variable's name cannot be empty or hold =, and none can hold NUL")
     if "export" in options:

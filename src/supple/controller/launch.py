@@ -26,8 +26,6 @@ class Launches:
         process = work.processes[serial]
         output, error = self.outputs(entry, process.node, process.rank)
         fresh = [] if program.append or work.opened or process.command else [output, error]
-        if program.spool:  # all tasks of an array share it
-            fresh = [path for path in fresh if not path.startswith(program.spool)]
         variables = self._variables(entry, run, process) | _array_variables(job)
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(_gpus(ledger, job, run, process))
         return Launch(

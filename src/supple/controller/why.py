@@ -116,6 +116,23 @@ def _dependencies(why: Explanation, job: Job) -> None:
     noun = "dependencies" if len(pairs) > 1 else "dependency"
     why.message = f"It waits on {which}{len(pairs)} {noun}: {listed(conditions)}."
     why.advice = f"`supple why {why.jobs[0]}` says what that job is doing."
+    if held := _held_ancestor(job):
+        why.waiting_helps, why.advice = (
+            False,
+            f"It cannot start while job {held.id} is held; `supple release {held.id}`.",
+        )
+
+
+def _held_ancestor(job: Job) -> Job | None:
+    found, seen = [job], {job}
+    for each in found:
+        if each.held:
+            return each
+        if not each.any_dependency:
+            others = {other for _, other in each.dependencies or ()} - seen
+            found += sorted(others, key=lambda other: other.number)
+            seen |= others
+    return None
 
 
 def _throttle(why: Explanation, parent: Job) -> None:
@@ -175,13 +192,19 @@ def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
             why.advice = f"With {limit} it would start now."
     else:
         spread = ", but not on the nodes where it needs them" if _covers(why.free, why.needs) else ""
-        when = (
-            f"By their time limits there is room by {by}"
-            if by
-            else "Not all have a time limit, so no time can be given"
-        )
-        why.message = f"{amounts}{spread}. The cluster is busy with {others}. {when}."
+        running = [other.id for other in wait.jobs if other.run] or why.jobs
+        busy = f"The cluster is busy with job{'s' * (len(running) > 1)} {listed(running)}"
+        why.message = f"{amounts}{spread}. {busy}. {_outlook(ledger.state, job, wait, by)}."
         _size_advice(why, ledger, job, now)
+
+
+def _outlook(state: State, job: Job, wait: Wait, by: str) -> str:
+    if by:
+        earlier = bool(state.queue.lanes) and state.queue.lanes[0].turn < job.turn
+        return f"By their time limits there is room by {by}{', unless an earlier job takes it' * earlier}"
+    if wait.jobs and wait.jobs[-1].waiting:
+        return f"The earlier job {wait.jobs[-1].id} comes first, so no time can be given"
+    return "Not all have a time limit, so no time can be given"
 
 
 def _amounts(amounts: Amounts, needs: Amounts) -> str:

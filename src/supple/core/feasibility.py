@@ -20,14 +20,14 @@ def impossibility(machine: Machine, request: Request) -> str:
         return ""
     needed = max(request.min_nodes, -(-request.smallest // request.units_per_node))
     if needed > len(nodes):
-        return f"it needs {needed} nodes, and the cluster has {len(nodes)} that it may use"
+        return f"it needs {needed} node{'s' * (needed > 1)}, and the cluster has {len(nodes)} that it may use"
     for noun, asked, largest in (
         ("CPUs", request.cpus, max(node.total.cpus for node in nodes)),
         ("MiB of memory", request.memory + request.node_memory, max(node.total.memory for node in nodes)),
         ("GPUs", request.gpus + request.node_gpus, max(node.total.gpus for node in nodes)),
     ):
         if asked > largest:
-            return f"it needs {asked} {noun} on one node, and the largest node has {largest}"
+            return f"it needs {asked} {noun.removesuffix('s') if asked == 1 else noun} on one node, and the largest node has {largest}"
     cpus = sum(node.total.cpus for node in nodes)
     if request.smallest * request.cpus > cpus:
         return f"it needs {request.smallest * request.cpus} CPUs, and the nodes that it may use have {cpus}"

@@ -61,7 +61,7 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
         if min(self.cpus, self.units_per_node, self.min_nodes) < 1 or self.min_nodes > self.max_nodes:
             raise UsageError("a job needs at least one CPU on at least one node")
         if self.min_nodes > self.smallest:
-            raise UsageError(f"{self.smallest} tasks cannot cover {self.min_nodes} nodes; lower -N or raise -n")
+            raise UsageError(f"{self.min_nodes} nodes need as many tasks, not {self.smallest}; lower -N or raise -n")
         if min(self.memory, self.gpus, self.node_memory, self.node_gpus) < 0:
             raise UsageError("memory and GPUs cannot be negative")
         if not (self.limit > 0 and 0 <= self.grace < inf):

@@ -112,17 +112,17 @@ def from_keywords(keywords: Mapping[str, object]) -> Options:
         if option is None:
             raise UsageError(f"there is no job option {keyword!r}; `supple submit --help` lists them")
         if value is not None and value is not False:
-            options[option.name] = option.read(_spelled(value))
+            options[option.name] = option.read(_spelled(value, option.name))
     return options
 
 
-def _spelled(value: object) -> str:
+def _spelled(value: object, name: str) -> str:
     if isinstance(value, range) and value:
         return f"{value[0]}-{value[-1]}:{value.step}"
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if hasattr(value, "total_seconds"):
-        return f"0:{-(-value.total_seconds() // 1):.0f}"
+        return f"0:{-(-value.total_seconds() // 1):.0f}" if name == "time" else f"{value.total_seconds():f}"
     return str(getattr(value, "name", value) if isinstance(value, int) else value)
 
 

@@ -118,7 +118,7 @@ def dependencies(text: str) -> tuple[list[tuple[str, str]], bool]:
             kind, ids = "afterany", [kind, *ids]
         if kind == "singleton" and not ids and "?" not in text:
             pairs.append((kind, ""))
-        elif kind in DEPENDENCY_KINDS and ids and all(re.fullmatch(r"\d+(_\d+)?", id) for id in ids):
+        elif kind in DEPENDENCY_KINDS and ids and all(re.fullmatch(r"\d+(_\d+)?|self", id) for id in ids):
             if "?" in text and len(ids) > 1:
                 raise ValueError("with ?, give each job its own condition, as in afterok:1?afterok:2")
             pairs += [(kind, id) for id in ids]

@@ -39,6 +39,11 @@ class Easy(Admit):
 
     def estimate(self, draft: Draft, job: Job) -> Wait:
         reservation = self._reservation(draft, job) if job is draft.blocked else self._reserve(draft, job)
+        if draft.blocked and job is not draft.blocked:
+            first = self._reservation(draft, draft.blocked)
+            end = reservation.time + job.request.expected_run(job.request.smallest)
+            if not (self.backfills and (first.outlasts(end) or _fits(first.spare, job))):
+                return Wait(BUSY, [*reservation.blockers, first.job])  # its turn comes after that job's
         return Wait(BUSY, reservation.blockers, reservation.time)
 
     def _block(self, draft: Draft, job: Job) -> Wait:

@@ -50,7 +50,7 @@ class Policy(Planner):
     def _walk(self, draft: Draft, last: Job | None) -> None:
         sieve = draft.sieve
         for job in self.order.walk(draft):
-            if draft.reach.cpus == 0 or (last and job.turn >= last.turn):
+            if job.turn >= last.turn if last else draft.reach.cpus == 0:
                 return
             try:
                 self._consider(draft, job)

@@ -13,7 +13,7 @@ class Program(Struct, omit_defaults=True, gc=False):
     workdir: bytes
     output: bytes = b""  # file name patterns
     error: bytes = b""
-    spool: bytes = b""  # in place of `output`: a path, to which .out and .err are added
+    spool: bytes = b""  # in place of `output`: two named pipes, with .out and .err added to this path
     append: bool = False
     signal: int = 15
     signal_alone: bool = False  # it goes to the command, and not to what that has started

@@ -10,6 +10,8 @@ from supple.core.errors import SuppleError
 
 T = TypeVar("T")
 
+OWN_FILES = ("checkpoints", "controller.json", "lock", "logs", "output", "settings.json", "state.db")
+
 
 class Address(Struct):
     host: str
@@ -31,12 +33,21 @@ class Home:
         return os.path.join(self.path, name)
 
     def prepare(self) -> None:
-        """Create the directory if need be, and close it to other users."""
-        os.makedirs(self.path, 0o700, exist_ok=True)
-        self.check_owner()
-        os.chmod(self.path, 0o700)
-        for name in ("checkpoints", "logs", "output"):
-            os.makedirs(self.file(name), exist_ok=True)
+        """Create the directory if need be. It is closed to other users, unless it holds files that are not ours."""
+        try:
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            self.check_owner()
+            if all(name.startswith(OWN_FILES) for name in os.listdir(self.path)):
+                os.chmod(self.path, 0o700)
+            elif os.stat(self.path).st_mode & 0o022:
+                raise PermissionError(0, "it holds other files, and other users may write there")
+            for name in ("checkpoints", "logs", "output"):
+                os.makedirs(self.file(name), 0o700, exist_ok=True)
+        except OSError as error:
+            raise self.unusable(error) from None
+
+    def unusable(self, error: OSError) -> SuppleError:
+        return SuppleError(f"cannot use {self.path} ({error.strerror}); set SUPPLE_HOME to a directory of your own")
 
     def check_owner(self) -> None:
         if (owner := os.stat(self.path).st_uid) != os.geteuid():
@@ -59,6 +70,8 @@ class Home:
                 return msgspec.json.decode(file.read(), type=kind)
         except FileNotFoundError:
             return None
+        except NotADirectoryError as error:
+            raise self.unusable(error) from None
         except msgspec.DecodeError as error:
             raise SuppleError(f"{path} is damaged ({error}); remove it and run `supple up`") from error
 
@@ -66,7 +79,7 @@ class Home:
         """All or nothing. Without `replace` it raises FileExistsError, which holds across hosts on NFS too."""
         temporary = f"{path}.{this_host()}.{os.getpid()}"
         try:
-            with open(temporary, "wb") as file:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                 file.write(msgspec.json.encode(value))
                 file.flush()
                 os.fsync(file.fileno())
