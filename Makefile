@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/logs/*.py))
 
 .PHONY: setup bytecode demo test lint bench lock
 
-setup: .venv/extras bytecode
+setup: .venv/compiled bytecode
 
 # An editable install compiles nothing, and where Python may not write bytecode, every command would.
 bytecode: .venv/base
@@ -36,6 +37,10 @@ lock:
 
 .venv/extras: .venv/base
 	$(BIN)/python $(INSTALL) --requirement requirements.lock
+	touch $@
+
+.venv/compiled: .venv/extras setup.py src/supple/compiled.py $(COMPILED)
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 .venv-hyperqueue/ready:

@@ -11,6 +11,7 @@ from supple.protocol.home import Home
 
 def up(arguments: list[str]) -> None:
     from supple.client import daemons
+    from supple.protocol.settings import read_settings
 
     command = parser("up")
     command.add_argument("--nodes", type=int, metavar="N", help="start N agents here, named n1 to nN")
@@ -19,7 +20,7 @@ def up(arguments: list[str]) -> None:
     command.add_argument("--config", metavar="FILE", help="settings in TOML; the options above win")
     command.add_argument("--takeover", action="store_true", help="move the cluster here from another host")
     given = command.parse_args(arguments)
-    changes = daemons.read_config(given.config) if given.config else {}
+    changes = read_settings(given.config)[1] if given.config else {}
     changes |= {name: value for name in ("nodes", "cpus", "gpus") if (value := getattr(given, name)) is not None}
     daemons.up(Home(), changes, given.takeover)
     info = connect().status()

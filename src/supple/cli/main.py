@@ -5,7 +5,7 @@ import os
 import sys
 from importlib import import_module
 
-from supple import SuppleError, UsageError, __version__
+from supple import SuppleError, UsageError, __version__, compiled
 
 COMMANDS = {
     "run": ("submit", "submit a command, stream its output and exit with its status"),
@@ -26,6 +26,8 @@ COMMANDS = {
     "drain": ("cluster", "start nothing more on some nodes"),
     "resume": ("cluster", "put drained nodes back in service"),
     "repair": ("cluster", "rebuild a damaged store from what can be read"),
+    "simulate": ("simulate", "replay a log under one or more policies"),
+    "workload": ("workload", "describe the jobs in a log"),
 }
 
 
@@ -56,7 +58,7 @@ def _dispatch(arguments: list[str]) -> int:
         status: int | None = getattr(import_module(f"supple.cli.{COMMANDS[name][0]}"), name)(arguments[1:])
         return status or 0
     if name == "--version":
-        print(f"supple {__version__}")
+        print(f"supple {__version__}, {'compiled' if compiled.FINDER.fresh else 'not compiled'}")
     elif name in ("-h", "--help", "help"):
         print(_usage())
     elif not name:
@@ -71,5 +73,5 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _usage() -> str:
-    rows = "\n".join(f"  {name:<9}{summary}" for name, (_, summary) in COMMANDS.items())
+    rows = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: supple COMMAND ...\n\n{rows}\n\n`supple COMMAND --help` tells more. SUPPLE_HOME names the cluster."

@@ -45,7 +45,10 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.format(printable_json(msgspec.json.encode(value))) + b"\n")
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
+def print_table(rows: Sequence[Sequence[object]], right_from: int = sys.maxsize) -> None:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
-    layout = "  ".join(f"{{:{max(map(len, column))}}}" for column in zip(*cells, strict=True))
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    layout = "  ".join(
+        f"{{:{'>' * (position >= right_from)}{width}}}" if width else "{}" for position, width in enumerate(widths)
+    )
     print_lines(layout.format(*row) for row in cells)

@@ -10,14 +10,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from supple.client.connection import Connection, NoController
 from supple.core.errors import SuppleError, UsageError
 from supple.protocol import calls
 from supple.protocol.home import Address, Home, this_host
-from supple.protocol.settings import Settings, stored_settings
+from supple.protocol.settings import Settings, checked, stored_settings
 
 IDLE_SECONDS = 600.0
 READY_SECONDS = 60.0
@@ -33,7 +32,7 @@ def up(home: Home, changes: Mapping[str, object], takeover: bool = False) -> Non
         if takeover and (address := home.read(home.address_file, Address)) and address.host != this_host():
             home.write(home.address_file, _new_address())
         old = stored_settings(home)
-        new = _checked(asdict(old) | {"idle_seconds": 0.0} | dict(changes))
+        new = checked(asdict(old) | {"idle_seconds": 0.0} | dict(changes))
         was_up = home.address() is not None
         if was_up and not _extends(new, old):
             _start(home, connection, old)
@@ -77,28 +76,6 @@ def down(home: Home, cancel: bool) -> int | None:
 
 def stopped_when_idle(home: Home) -> bool:
     return stored_settings(home).idle_seconds > 0
-
-
-def read_config(path: str) -> dict[str, object]:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            config: dict[str, object] = msgspec.toml.decode(file.read(1 << 20))
-        _checked(config)
-    except (OSError, ValueError, msgspec.DecodeError, UsageError) as error:
-        raise UsageError(f"cannot use {path}: {getattr(error, 'strerror', error)}") from None
-    return config
-
-
-def _checked(values: Mapping[str, object]) -> Settings:
-    try:
-        return msgspec.convert(values, Settings)
-    except msgspec.ValidationError as error:
-        problem, _, name = str(error).partition(" - at `$.")
-        if name := name.rstrip("`"):
-            wanted = problem.partition(", got")[0].lower().replace("`int | null`", "`int`")
-            wanted = wanted.replace("`int`", "a whole number").replace("`float`", "a number")
-            raise UsageError(f"{name} cannot be {values[name]!r}: {wanted}") from None
-        raise UsageError(f"{problem}; the settings are {', '.join(Settings.__struct_fields__)}") from None
 
 
 def _extends(new: Settings, old: Settings) -> bool:

@@ -58,9 +58,8 @@ def build_submission(
         submit.indices = [(part.start, part[-1] + 1, min(part.step, 2**32)) for part in indices]
     if "dependency" in options:
         pairs, submit.any_dependency = options["dependency"]
-        submit.dependencies = [
-            (kind, os.environ.get("SUPPLE_JOB_ID", id) if id == "self" else id) for kind, id in pairs
-        ]
+        own = os.environ.get("SUPPLE_JOB_ID", "self")
+        submit.dependencies = [(kind, own if id == "self" else id) for kind, id in pairs]
     return submit
 
 

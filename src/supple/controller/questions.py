@@ -83,6 +83,7 @@ class Questions:
             request.limit if request.limit < inf else None,
             work.progress,
             _tasks(job.array) if job.array else None,
+            request.cpus,
         )
 
     def _details(self, entry: Entry) -> calls.JobDetails:

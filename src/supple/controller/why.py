@@ -117,10 +117,8 @@ def _dependencies(why: Explanation, job: Job) -> None:
     why.message = f"It waits on {which}{len(pairs)} {noun}: {listed(conditions)}."
     why.advice = f"`supple why {why.jobs[0]}` says what that job is doing."
     if held := _held_ancestor(job):
-        why.waiting_helps, why.advice = (
-            False,
-            f"It cannot start while job {held.id} is held; `supple release {held.id}`.",
-        )
+        why.waiting_helps = False
+        why.advice = f"It cannot start while job {held.id} is held; `supple release {held.id}`."
 
 
 def _held_ancestor(job: Job) -> Job | None:

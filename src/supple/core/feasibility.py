@@ -27,7 +27,8 @@ def impossibility(machine: Machine, request: Request) -> str:
         ("GPUs", request.gpus + request.node_gpus, max(node.total.gpus for node in nodes)),
     ):
         if asked > largest:
-            return f"it needs {asked} {noun.removesuffix('s') if asked == 1 else noun} on one node, and the largest node has {largest}"
+            noun = noun.removesuffix("s") if asked == 1 else noun
+            return f"it needs {asked} {noun} on one node, and the largest node has {largest}"
     cpus = sum(node.total.cpus for node in nodes)
     if request.smallest * request.cpus > cpus:
         return f"it needs {request.smallest * request.cpus} CPUs, and the nodes that it may use have {cpus}"

@@ -9,20 +9,26 @@ MAX_HOSTS = 100_000
 def expand(text: str) -> list[str]:
     hosts: list[str] = []
     for item in re.split(r"[,\s]+(?![^\[]*\])", text.strip()):
-        match = re.fullmatch(r"([^\[\]]*)(?:\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]([^\[\]]*))?", item)
-        if not match or not item:
+        pieces = re.split(r"\[(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\]", item)
+        if not item or re.search(r"[\[\]]", "".join(pieces)):
             raise ValueError("write hosts as n1,n2 or n[1-4,7]")
-        prefix, numbers, suffix = match.groups()
-        if numbers is None:
-            hosts.append(prefix)
-            continue
-        for part in numbers.split(","):
-            first, _, last = part.partition("-")
-            span = range(int(first), int(last or first) + 1)
-            if not span or span.stop - span.start + len(hosts) > MAX_HOSTS:
-                raise ValueError(f"{part} must ascend, and the list may name at most {MAX_HOSTS} hosts")
-            hosts += [f"{prefix}{number:0{len(first)}}{suffix}" for number in span]
+        names = pieces[:1]
+        for numbers, suffix in zip(pieces[1::2], pieces[2::2], strict=True):
+            digits = _numbers(numbers, (MAX_HOSTS - len(hosts)) // len(names))
+            names = [f"{name}{each}{suffix}" for name in names for each in digits]
+        hosts += names
     return hosts
+
+
+def _numbers(text: str, most: int) -> list[str]:
+    numbers: list[str] = []
+    for part in text.split(","):
+        first, _, last = part.partition("-")
+        span = range(int(first), int(last or first) + 1)
+        if not span or span.stop - span.start + len(numbers) > most:
+            raise ValueError(f"{part} must ascend, and the list may name at most {MAX_HOSTS} hosts")
+        numbers += [f"{number:0{len(first)}}" for number in span]
+    return numbers
 
 
 def compress(hosts: Sequence[str]) -> str:

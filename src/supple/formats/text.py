@@ -45,3 +45,11 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def rough_duration(seconds: float, like: float = 0.0) -> str:
+    """In one unit: that which suits `like`, so that several can be compared at a glance, or else itself."""
+    for unit, length, until in (("s", 1, 120), ("min", 60, 5400), ("h", 3600, 360_000)):
+        if (like or seconds) < until:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds / 86400:,.1f} d"

@@ -165,6 +165,7 @@ class JobInfo(Struct, gc=False):
     time_limit_s: float | None
     progress: float | None
     tasks: dict[str, int] | None  # of an array, by state
+    unit_cpus: int
 
 
 class JobDetails(JobInfo):

@@ -20,6 +20,8 @@ class Elasticity(Struct, frozen=True):
     evolve: float = 2.0  # an evolving job starts at its size over this, and asks for its size times this
     evolve_from: float = 0.3  # shares of its work
     evolve_until: float = 0.8
+    random: bool = False  # the jobs are drawn by the seed, and not spread evenly by number
+    seed: int = 0
 
     @property
     def applies(self) -> bool:
@@ -27,6 +29,10 @@ class Elasticity(Struct, frozen=True):
 
     def kind(self, number: int) -> str:
         """Each share is spread evenly over the job numbers that the shares before it have left."""
+        if self.random:
+            from hashlib import blake2b
+
+            number = int.from_bytes(blake2b(f"{self.seed} {number}".encode(), digest_size=4).digest())
         left = 1.0
         for kind, share in ((MALLEABLE, self.malleable), (MOLDABLE, self.moldable), (EVOLVING, self.evolving)):
             part = min(share / left, 1.0) if left > 0 else 0.0

@@ -32,11 +32,7 @@ def build_machine(site: Site) -> Machine:
 
 def fit_to_site(workload: Workload, site: Site, missing_limit: float) -> dict[str, int]:
     """Leave only the jobs that can be replayed, in order of submission. Returns the repairs made to those."""
-    _count_in_cpus(workload, site)
-    cpus, jobs = site.cpus, workload.jobs
-    workload.jobs = [job for job in jobs if job.size <= cpus and job.held <= cpus]
-    if len(jobs) > len(workload.jobs):
-        workload.skipped[TOO_LARGE] = len(jobs) - len(workload.jobs)
+    keep_those_that_fit(workload, site)
     if unlimited := [job for job in workload.jobs if not job.limit]:
         _assume_limits(workload, unlimited, site, missing_limit)
     if not site.pooled:
@@ -47,6 +43,19 @@ def fit_to_site(workload: Workload, site: Site, missing_limit: float) -> dict[st
             job.run = job.limit
             job.repairs += (OVERRAN,)
     return count_repairs(workload.jobs)
+
+
+def keep_those_that_fit(workload: Workload, site: Site) -> None:
+    _count_in_cpus(workload, site)
+    cpus, jobs = site.cpus, workload.jobs
+    workload.jobs = [job for job in jobs if job.size <= cpus and job.held <= cpus]
+    if too_large := len(jobs) - len(workload.jobs):
+        workload.skipped[TOO_LARGE] = too_large
+    if too_large > len(jobs) / 20:
+        workload.assumptions.append(
+            f"{too_large / len(jobs):.0%} of the jobs are larger than the machine. If its {cpus:,} processors are "
+            "nodes, give the number of its CPUs, or name the column of nodes with --columns cpus=NAME."
+        )
 
 
 def count_repairs(jobs: list[LoggedJob]) -> dict[str, int]:

@@ -14,16 +14,28 @@ ALLOCATED_SIZE: Final = ("no requested size: the allocated one is used",)
 _NUMBER: Final = r"-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 
 
-def is_row(line: str) -> bool:
+def recognises(lines: list[str]) -> bool:
+    """A table of numbers under a row of names is something else."""
+    above = ""
+    for line in lines:
+        if _is_row(line):
+            if separator := next((each for each in ";,\t" if each in line), ""):
+                return sum(bool(cell.strip()) for cell in above.split(separator)) < line.count(separator)
+            return above.lstrip().startswith((";", "#")) or len(above.split()) != len(line.split())
+        above = line if line.strip() else above
+    return False
+
+
+def _is_row(line: str) -> bool:
     """Whether it has all of the format's fields, apart or as a spreadsheet separates them."""
     cells = _spaced(line).split()
-    return len(cells) >= FIELDS and all(re.fullmatch(_NUMBER, cell) for cell in cells[:FIELDS])
+    return FIELDS <= len(cells) < 2 * FIELDS and all(re.fullmatch(_NUMBER, cell) for cell in cells)
 
 
 def read_swf(lines: Iterator[str]) -> Workload:
     workload, number = Workload("SWF"), 0
     for number, line in enumerate(lines, 1):
-        if is_row(line):
+        if _is_row(line):
             _read_rows(workload, chain([line], lines), number)
             break
         if line.lstrip(' "')[:1].isdecimal() and len(_spaced(line).split()) > 3:

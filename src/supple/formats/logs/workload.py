@@ -14,9 +14,20 @@ NO_SUBMIT_TIME: Final = "no submit time"
 NO_SIZE: Final = "no size"
 NO_RUN_TIME: Final = "no run time"
 NEVER_STARTED: Final = "never started"
+STILL_RUNNING: Final = "it was still running: its time so far is used"
 
 MAX_SECONDS: Final = 1e11  # of any time in a log, so that sums keep their precision
 LINES_KEPT: Final = 20
+
+
+class ReadOptions(Struct, frozen=True):
+    """What a log may not say of itself."""
+
+    columns: str = ""
+    date_format: str = ""
+    flops: float = 0.0  # of one node, each second
+    bandwidth: float = 0.0  # bytes each second
+    application_model: str = ""
 
 
 class Needs(Struct, frozen=True, gc=False):

@@ -1,0 +1,1 @@
+"""Many replays at once, and what is known of a workload before any."""
