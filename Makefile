@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/logs/*.py))
 
-.PHONY: setup bytecode demo test lint bench lock
+.PHONY: setup bytecode demo test lint bench bench-replay lock
 
 setup: .venv/compiled bytecode
 
@@ -16,6 +16,7 @@ demo: bytecode
 
 test: lint setup
 	$(BIN)/pytest --numprocesses 3
+	SUPPLE_COMPILED=0 $(BIN)/pytest --numprocesses 2 $(addprefix tests/test_,core_properties.py policy.py replay.py)
 
 lint: .venv/extras
 	$(BIN)/ruff check .
@@ -23,8 +24,11 @@ lint: .venv/extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: setup .venv-hyperqueue/ready
+bench: bench-replay .venv-hyperqueue/ready
 	$(BIN)/python benchmarks/run.py --hyperqueue .venv-hyperqueue/bin/python $(BENCH)
+
+bench-replay: setup
+	$(BIN)/python benchmarks/replay.py $(REPLAY)
 
 # Needs uv. The lock holds for every supported Python.
 lock:

@@ -181,12 +181,12 @@ def test_a_pass_does_not_look_at_every_job_of_a_long_queue():
     policy = adaptive()
     world = World(policy=policy)
     world.submit("-n 3")
-    world.submit("-n 2", array=Array([range(10**6)], 0))
-    for wanted in [request("-n 2"), request("-n 3")] * 2500:
+    world.submit("-n 4", array=Array([range(10**6)], 0))
+    for wanted in [request("-n 2"), request("-n 1")] * 2500:
         world.core.handle(events.Submit(wanted), 0)
     policy.limits = [counting := Counting()]
     world.send(events.Schedule())
-    assert counting.checks == 1
+    assert counting.checks == 2
 
 
 class Broken(Throttle):

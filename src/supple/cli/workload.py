@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 from supple.cli import logs
 from supple.cli.output import parser, print_json, print_lines, print_table
@@ -10,7 +9,7 @@ from supple.experiments.description import BURST_SECONDS, Section, describe
 from supple.formats.logs.swf import swf_lines
 from supple.formats.logs.workload import Workload
 from supple.formats.text import duration, printable, rough_duration
-from supple.sim.scenario import count_repairs, keep_those_that_fit
+from supple.sim.scenario import count_repairs, keep_those_that_fit, put_in_order
 
 BAR_WIDTH = 40
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -29,7 +28,7 @@ def workload(arguments: list[str]) -> None:
     if site:
         keep_those_that_fit(log, site)
     logs.require_jobs(given.log, log)
-    log.jobs.sort(key=attrgetter("submit"))
+    put_in_order(log.jobs)
     processors, repaired = site.cpus if site else 0, count_repairs(log.jobs)
     facts = describe(log, processors)
     if given.json:

@@ -1,9 +1,16 @@
 """What a running job holds. It grows at the end and shrinks from the end, so rank 0 never moves."""
 
+from typing import Final
+
+from mypy_extensions import mypyc_attr
+
 from supple.core.machine import Layout, Machine, Node
 from supple.core.request import Request
 
+NO_GPUS: Final[list[str]] = []
 
+
+@mypyc_attr(acyclic=True)
 class Block:
     """Units with consecutive ranks on one node, and their GPUs in the same order."""
 
@@ -16,6 +23,7 @@ class Block:
         self.gpus = gpus
 
 
+@mypyc_attr(acyclic=True)
 class Allocation:
     __slots__ = ("blocks", "held", "node_gpus", "request", "size")
 
@@ -59,16 +67,18 @@ class Allocation:
         request = self.request
         for node, units in layout.items():
             rank = self.blocks[-1].rank + self.blocks[-1].units if self.blocks else 0
-            shared = 0 if node in self.held else request.node_gpus
-            gpus = node.free_gpus[: shared + units * request.gpus]
-            self.add(machine, Block(node, rank, units, gpus[shared:]), gpus[:shared])
+            own = shared = NO_GPUS
+            if request.gpus or request.node_gpus:
+                shared = node.free_gpus[: 0 if node in self.held else request.node_gpus]
+                own = node.free_gpus[len(shared) : len(shared) + units * request.gpus]
+            self.add(machine, Block(node, rank, units, own), shared)
 
     def add(self, machine: Machine, block: Block, node_gpus: list[str]) -> None:
         node = block.node
         if node_gpus:
             self.node_gpus[node] = node_gpus
-        for gpu in block.gpus + node_gpus:
-            node.free_gpus.remove(gpu)
+        if block.gpus or node_gpus:
+            node.free_gpus = [gpu for gpu in node.free_gpus if gpu not in block.gpus and gpu not in node_gpus]
         self.blocks.append(block)
         self._hold(machine, node, block.units)
 
@@ -87,17 +97,14 @@ class Allocation:
         """Free the units from `first` up to `last` of one block."""
         block = self.blocks[position]
         node, each = block.node, self.request.gpus
-        rest = []
-        if first:
-            rest.append(Block(node, block.rank, first, block.gpus[: first * each]))
+        self.blocks.pop(position)
         if last < block.units:
-            rest.append(Block(node, block.rank + last, block.units - last, block.gpus[last * each :]))
-        self.blocks[position : position + 1] = rest
+            self.blocks.insert(position, Block(node, block.rank + last, block.units - last, block.gpus[last * each :]))
+        if first:
+            self.blocks.insert(position, Block(node, block.rank, first, block.gpus[: first * each]))
         self._hold(machine, node, first - last)
-        freed = block.gpus[first * each : last * each]
-        if node not in self.held:
-            freed += self.node_gpus.pop(node, [])
-        if freed:
+        if each or self.node_gpus:
+            freed = block.gpus[first * each : last * each] + ([] if node in self.held else self.node_gpus.pop(node, []))
             node.free_gpus = [gpu for gpu in node.gpus if gpu in freed or gpu in node.free_gpus]
 
     def _hold(self, machine: Machine, node: Node, more: int) -> None:

@@ -17,9 +17,8 @@ class Core:
         self.planner = planner
         self.plan = Plan()  # the last one, with its reasons
         self._stale = True  # something has happened since that plan was made
-        self._effects: list[Effect] = []
-        self._lifecycle = Lifecycle(state, self._effects)
-        self._resizing = Resizing(state, self._effects)
+        self._lifecycle = Lifecycle(state)
+        self._resizing = Resizing(state)
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         """Apply an event and return its effects. One that is refused raises UsageError and changes nothing."""
@@ -32,8 +31,7 @@ class Core:
             self._apply(event, now)
             self._stale = True
         self._lifecycle.inform_dependents(now)
-        effects = self._effects.copy()
-        self._effects.clear()
+        effects, self.state.effects = self.state.effects, []
         self.planner.learn(effects, now)
         return effects
 
@@ -120,7 +118,7 @@ class Core:
             self._stale = True
         elif job.run and not job.run.ending:
             job.run.growable, job.reason = False, reason
-            self._effects.append(events.Changed(job))
+            self.state.effects.append(events.Changed(job))
 
 
 def _run(job: Job) -> Run:

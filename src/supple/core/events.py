@@ -1,12 +1,10 @@
 """What a driver tells the core, and what the core tells it back."""
 
-from dataclasses import dataclass
-
 from supple.core.job import Array, Job
 from supple.core.machine import Node
 from supple.core.request import Request
 
-# What every job passes through is written out: the constructor of a dataclass is never compiled.
+# These are not dataclasses, whose constructors are never compiled.
 
 
 class Event:
@@ -35,65 +33,65 @@ class Submit(Event):
         self.any_dependency = any_dependency
 
 
-@dataclass(slots=True)
 class Split(Event):
     """Give one waiting task of an array a record of its own."""
 
-    job: Job
-    index: int
+    def __init__(self, job: Job, index: int) -> None:
+        self.job = job
+        self.index = index
 
 
-@dataclass(slots=True)
 class Hold(Event):
-    job: Job
-    held: bool
+    def __init__(self, job: Job, held: bool) -> None:
+        self.job = job
+        self.held = held
 
 
-@dataclass(slots=True)
 class Cancel(Event):
-    job: Job
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
-@dataclass(slots=True)
 class Ask(Event):
     """A request for a size, from the job itself or from outside. 0 leaves the size to the scheduler."""
 
-    job: Job
-    size: int
-    inside: bool
+    def __init__(self, job: Job, size: int, inside: bool) -> None:
+        self.job = job
+        self.size = size
+        self.inside = inside
 
 
-@dataclass(slots=True)
 class Began(Event):
     """The job's program has really started, or started again. Its clock runs from `time`."""
 
-    job: Job
-    time: float
+    def __init__(self, job: Job, time: float) -> None:
+        self.job = job
+        self.time = time
 
 
-@dataclass(slots=True)
 class Settled(Event):
     """The job has done as its latest notice said, and nothing runs on the departing units."""
 
-    job: Job
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
-@dataclass(slots=True)
 class UnitDone(Event):
     """One copy of a `workers` job has run out of work."""
 
-    job: Job
-    rank: int
+    def __init__(self, job: Job, rank: int) -> None:
+        self.job = job
+        self.rank = rank
 
 
-@dataclass(slots=True)
 class Exited(Event):
     """The job's result is known, though some of its processes may remain."""
 
-    job: Job
-    exit_code: int | None
-    error: str = ""
-    stopped: bool = False  # it ended after being told to
+    def __init__(self, job: Job, exit_code: int | None, error: str = "", stopped: bool = False) -> None:
+        self.job = job
+        self.exit_code = exit_code
+        self.error = error
+        self.stopped = stopped  # it ended after being told to
 
 
 class Ended(Event):
@@ -104,25 +102,25 @@ class Ended(Event):
         self.time = time
 
 
-@dataclass(slots=True)
 class NodeUp(Event):
-    name: str
-    cpus: int
-    memory: int
-    gpus: list[str]
-    network: int = 0
+    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str], network: int = 0) -> None:
+        self.name = name
+        self.cpus = cpus
+        self.memory = memory
+        self.gpus = gpus
+        self.network = network
 
 
-@dataclass(slots=True)
 class NodeDown(Event):
-    node: Node
-    remove: bool = False
+    def __init__(self, node: Node, remove: bool = False) -> None:
+        self.node = node
+        self.remove = remove
 
 
-@dataclass(slots=True)
 class Drain(Event):
-    node: Node
-    reason: str | None  # None resumes it
+    def __init__(self, node: Node, reason: str | None) -> None:
+        self.node = node
+        self.reason = reason  # None resumes it
 
 
 class Effect:

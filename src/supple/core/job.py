@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import inf
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.allocation import Allocation
 from supple.core.request import Request
 from supple.core.spec import SINGLETON
@@ -16,7 +18,7 @@ FAILED: Final = "failed"
 CANCELLED: Final = "cancelled"
 TIMEOUT: Final = "timeout"
 
-TURN_STEP: Final = 1 << 32  # an array's tasks that have a record of their own go just before the rest of it
+TURN_BITS: Final = 32  # an array's tasks that have a record of their own go just before the rest of it
 
 
 class Notice:
@@ -60,6 +62,7 @@ class Array:
         self.outcomes[state] = self.outcomes.get(state, 0) + tasks
 
 
+@mypyc_attr(acyclic=True)
 class Run:
     """The part of a job that exists only while it runs."""
 
@@ -126,7 +129,7 @@ class Job:
     def __init__(self, number: int, request: Request, submitted: float, user: str = "") -> None:
         self.number = number  # unique, also among the tasks of arrays
         self.array_number = 0  # for a task
-        self.turn = number * TURN_STEP  # its place in the order of arrival
+        self.turn = number << TURN_BITS  # its place in the order of arrival
         self.request = request
         self.user = user
         self.queued = False
@@ -148,7 +151,7 @@ class Job:
 
     def make_task(self, array_number: int, index: int) -> None:
         self.array_number, self.index = array_number, index
-        self.turn = (array_number - 1) * TURN_STEP + 1 + index
+        self.turn = ((array_number - 1) << TURN_BITS) + 1 + index
 
     @property
     def id(self) -> str:

@@ -2,7 +2,7 @@
 
 from supple.core.allocation import Allocation
 from supple.core.errors import UsageError
-from supple.core.events import Accepted, Changed, Effect, Exited, Finished, Start, Stop, Submit
+from supple.core.events import Accepted, Changed, Exited, Finished, Start, Stop, Submit
 from supple.core.feasibility import impossibility
 from supple.core.job import CANCELLED, COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, Array, Job, Run
 from supple.core.machine import Layout
@@ -12,9 +12,8 @@ from supple.core.state import State
 
 
 class Lifecycle:
-    def __init__(self, state: State, effects: list[Effect]) -> None:
+    def __init__(self, state: State) -> None:
         self.state = state
-        self.effects = effects
         self._advanced: list[Job] = []  # jobs whose dependents have yet to hear of it
 
     def submit(self, event: Submit, request: Request, now: float) -> Job:
@@ -40,7 +39,7 @@ class Lifecycle:
         task.parent, task.held, task.any_dependency = parent, parent.held, parent.any_dependency
         task.dependencies = set(parent.dependencies) if parent.dependencies else None
         self.state.queue.update(parent)
-        self.effects.append(Changed(parent))
+        self.state.effects.append(Changed(parent))
         self._accept(task, now)
         return task
 
@@ -51,7 +50,7 @@ class Lifecycle:
         for each in waiting:
             each.held, each.reason = held, reason
             self.state.queue.update(each)
-            self.effects.append(Changed(each))
+            self.state.effects.append(Changed(each))
 
     def start(self, job: Job, layout: Layout, now: float) -> None:
         if job.array:
@@ -63,12 +62,12 @@ class Lifecycle:
         record_size(job, run, now, "start")
         self.state.queue.update(job)
         self.state.add_run(job, run, now)
-        self.effects.append(Start(job))
+        self.state.effects.append(Start(job))
         self._advanced.append(job)
         if job.parent:
             if job.parent.started is None:
                 job.parent.state, job.parent.started = RUNNING, now
-                self.effects.append(Changed(job.parent))
+                self.state.effects.append(Changed(job.parent))
             self._advanced.append(job.parent)
 
     def cancel(self, job: Job, now: float, reason: str) -> None:
@@ -88,7 +87,7 @@ class Lifecycle:
         if not run.ending:
             run.ending, job.reason = ending, reason
             self.state.retime(job, run, now)
-            self.effects.append(Stop(job))
+            self.state.effects.append(Stop(job))
 
     def exit(self, event: Exited, run: Run, now: float) -> None:
         job = event.job
@@ -120,12 +119,12 @@ class Lifecycle:
                         self.cancel(job, now, reason)
                     else:
                         self.state.queue.update(job)
-                        self.effects.append(Changed(job))
+                        self.state.effects.append(Changed(job))
 
     def _accept(self, job: Job, now: float) -> None:
         self.state.next_number += 1
         self.state.add(job, now)
-        self.effects.append(Accepted(job))
+        self.state.effects.append(Accepted(job))
 
     def _finish(self, job: Job, state: str, time: float) -> None:
         if job.dependencies:
@@ -134,7 +133,7 @@ class Lifecycle:
         self.state.queue.update(job)
         self.state.arrays.discard(job)
         del self.state.jobs[job.number]
-        self.effects.append(Finished(job))
+        self.state.effects.append(Finished(job))
         self._advanced.append(job)
         if job.parent and job.parent.array and job.index is not None:
             array = job.parent.array
@@ -154,7 +153,7 @@ class Lifecycle:
 
     def _after_task(self, job: Job, array: Array, time: float) -> None:
         if array.waiting or array.active:
-            self.effects.append(Changed(job))
+            self.state.effects.append(Changed(job))
             self._advanced.append(job)
             return
         state = next(state for state in (FAILED, TIMEOUT, CANCELLED, COMPLETED) if state in array.outcomes)

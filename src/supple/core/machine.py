@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.request import Request
 
 
+@mypyc_attr(acyclic=True)
 class Resources:
     """An amount on one node. Never changed in place, so that plans can share it."""
 
@@ -18,12 +21,10 @@ class Resources:
 
     def after(self, request: Request, held: int, units: int) -> "Resources":
         """What is left when a job that holds `held` units on this node holds `units` instead."""
-        more = units - held
-        joins = (units > 0) - (held > 0)
         return Resources(
-            self.cpus - more * request.cpus,
-            self.memory - more * request.memory - joins * request.node_memory,
-            self.gpus - more * request.gpus - joins * request.node_gpus,
+            self.cpus + held * request.cpus - units * request.cpus,
+            self.memory + request.memory_for(held) - request.memory_for(units),
+            self.gpus + request.gpus_for(held) - request.gpus_for(units),
         )
 
     def within(self, other: "Resources") -> "Resources":
@@ -151,6 +152,6 @@ class Machine:
         if known is None:
             if len(self._usable_for) > 10_000:
                 self._usable_for.clear()
-            usable = (node for node in self.nodes.values() if node.usable)
+            usable = [node for node in self.nodes.values() if node.usable]
             known = self._usable_for[request] = units_when_empty(request, usable) >= request.smallest
         return known

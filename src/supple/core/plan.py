@@ -19,6 +19,7 @@ THROTTLED: Final = "throttled"
 UNAVAILABLE: Final = "unavailable"  # the usable nodes could not hold it even when empty
 
 
+@mypyc_attr(acyclic=True)
 class Wait:
     """Why a job waits, as recorded by the stage that decided so."""
 
@@ -31,6 +32,7 @@ class Wait:
         self.limit = limit  # the longest time limit with which it would start now
 
 
+@mypyc_attr(acyclic=True)
 class Plan:
     __slots__ = ("faults", "grows", "shrinks", "starts", "waits", "wake")
 

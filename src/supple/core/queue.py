@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.job import Job
 from supple.core.request import Request
 
 ANY: Final = 1 << 60
 
 
+@mypyc_attr(acyclic=True)
 class Sieve:
     """The lanes that a walk may leave out. It narrows as the walk goes on."""
 
@@ -23,6 +26,7 @@ class Sieve:
         self.closed: set[Request] = set()
 
 
+@mypyc_attr(acyclic=True)
 class Lane:
     __slots__ = ("first", "jobs", "request", "turn")
 
@@ -48,10 +52,13 @@ class Queue:
             else:
                 self._remove(job)
 
+    def has_one_within(self, cpus: int) -> bool:
+        return self._next_lane(0, cpus) < len(self.lanes)
+
     def walk(self, sieve: Sieve) -> Iterator[Job]:
         """Yield jobs by turn."""
         behind: list[tuple[int, int, Lane]] = []
-        upcoming = self._next_lane(0, sieve)
+        upcoming = self._next_lane(0, sieve.cpus)
         while behind or upcoming < len(self.lanes):
             if behind and (upcoming == len(self.lanes) or behind[0][0] < self.lanes[upcoming].turn):
                 _, position, lane = heappop(behind)
@@ -62,10 +69,10 @@ class Queue:
             yield lane.jobs[position]
             if position + 1 < len(lane.jobs) and lane.request not in sieve.closed:
                 heappush(behind, (lane.jobs[position + 1].turn, position + 1, lane))
-            upcoming = self._next_lane(upcoming, sieve)
+            upcoming = self._next_lane(upcoming, sieve.cpus)
 
-    def _next_lane(self, position: int, sieve: Sieve) -> int:
-        lanes, cpus = self.lanes, sieve.cpus
+    def _next_lane(self, position: int, cpus: int) -> int:
+        lanes = self.lanes
         while position < len(lanes) and lanes[position].request.least_cpus > cpus:
             position += 1
         return position

@@ -46,6 +46,13 @@ class Request:
             return max([choice for choice in self.choices if choice <= size])
         return min(size, self.largest)
 
+    def memory_for(self, units: int) -> int:
+        """On one node."""
+        return units * self.memory + self.node_memory if units else 0
+
+    def gpus_for(self, units: int) -> int:
+        return units * self.gpus + self.node_gpus if units else 0
+
     def pace(self, size: int) -> float:
         """How fast the job's clock runs at this size."""
         return 1.0 if size >= self.preferred else size / self.preferred

@@ -7,7 +7,7 @@ A request to shrink replaces a notice. The scheduler's next resize waits until t
 from math import inf
 
 from supple.core.errors import UsageError
-from supple.core.events import Ask, Changed, Effect, Overdue, Resize
+from supple.core.events import Ask, Changed, Overdue, Resize
 from supple.core.job import Job, Notice, Run
 from supple.core.lifecycle import record_size
 from supple.core.machine import Layout
@@ -17,9 +17,8 @@ from supple.core.state import State
 
 
 class Resizing:
-    def __init__(self, state: State, effects: list[Effect]) -> None:
+    def __init__(self, state: State) -> None:
         self.state = state
-        self.effects = effects
 
     def ask(self, event: Ask, now: float) -> None:
         job, size = event.job, event.size
@@ -30,7 +29,7 @@ class Resizing:
         self.state.flexible[job] = run
         if 0 < size < run.target:
             self.shrink(job, run, size, "given back" if event.inside else "requested", now)
-        self.effects.append(Changed(job))
+        self.state.effects.append(Changed(job))
 
     def answer_requests(self, plan: Plan) -> None:
         """A request is answered once a pass has given all that it can."""
@@ -39,7 +38,7 @@ class Resizing:
                 run.asking = False
                 if not job.request.mode:
                     run.asked = run.target  # it would never hear of units that came later
-                self.effects.append(Changed(job))
+                self.state.effects.append(Changed(job))
 
     def grow(self, job: Job, run: Run, layout: Layout, now: float) -> None:
         cause = "requested" if run.asked else "idle resources"
@@ -55,7 +54,7 @@ class Resizing:
         if notice and notice.size < run.allocation.size:
             run.allocation.shrink(self.state.machine, notice.size)
             record_size(job, run, now, notice.cause)
-        self.effects.append(Changed(job))
+        self.state.effects.append(Changed(job))
 
     def retire_unit(self, job: Job, run: Run, rank: int, now: float) -> None:
         run.growable = False
@@ -65,20 +64,20 @@ class Resizing:
             run.allocation.drop(self.state.machine, rank)
             record_size(job, run, now, "a worker finished")
             self._set_pace(job, run, max(run.target, job.request.smallest), now)
-        self.effects.append(Changed(job))
+        self.state.effects.append(Changed(job))
 
     def begin(self, job: Job, run: Run, time: float, now: float) -> None:
         restarting = run.notice is not None and job.request.mode == RESTART
         if run.clock_since == inf and not restarting:
             run.clock_since = time
             self.state.retime(job, run, now)
-            self.effects.append(Changed(job))
+            self.state.effects.append(Changed(job))
 
     def force_overdue(self, now: float) -> None:
         for job, run in self.state.flexible.items():
             if run.notice and run.notice.deadline <= now:
                 run.notice.deadline = inf
-                self.effects.append(Overdue(job))
+                self.state.effects.append(Overdue(job))
 
     @property
     def next_deadline(self) -> float:
@@ -92,7 +91,7 @@ class Resizing:
         run.notice = Notice(size, cause, now + job.request.grace)
         run.notices += 1
         self._set_pace(job, run, size, now)
-        self.effects.append(Resize(job))
+        self.state.effects.append(Resize(job))
 
     def _set_pace(self, job: Job, run: Run, size: int, now: float) -> None:
         run.clock_used = run.clock(now)

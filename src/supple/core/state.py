@@ -2,6 +2,7 @@
 
 from math import inf
 
+from supple.core.events import Effect
 from supple.core.job import Job, Run
 from supple.core.machine import Machine
 from supple.core.queue import Queue
@@ -13,6 +14,7 @@ class State:
         self.machine = Machine()
         self.next_number = 1
         self.jobs: dict[int, Job] = {}  # those that have not ended, by ascending number
+        self.effects: list[Effect] = []  # of the event in hand
 
         # The rest is derived from the jobs.
         self.queue = Queue()

@@ -1,4 +1,4 @@
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from math import inf
 
 from supple.core.job import Job
@@ -22,15 +22,28 @@ class Timeline:
     def set(self, job: Job, time: float) -> None:
         self.discard(job)
         self.times[job] = time
-        position = bisect_right(self.sorted_times, time)
+        position = count_up_to(self.sorted_times, time)
         self.sorted_times.insert(position, time)
         self.jobs.insert(position, job)
 
     def discard(self, job: Job) -> None:
-        if self.jobs and job in self.times:
-            time = self.times.pop(job)
-            position = 0 if self.jobs[0] is job else bisect_left(self.sorted_times, time)
-            while self.jobs[position] is not job:
-                position += 1
+        time = self.times.get(job) if self.jobs else None
+        if time is not None:
+            del self.times[job]
+            position = 0 if self.jobs[0] is job else count_up_to(self.sorted_times, time) - 1
+            if self.jobs[position] is not job:  # several have that time
+                position = self.jobs.index(job, bisect_left(self.sorted_times, time))
             self.sorted_times.pop(position)
             self.jobs.pop(position)
+
+
+def count_up_to(times: list[float], time: float) -> int:
+    """As bisect_right, which is several times as slow as this when this is compiled."""
+    low, high = 0, len(times)
+    while low < high:
+        middle = (low + high) >> 1
+        if times[middle] <= time:
+            low = middle + 1
+        else:
+            high = middle
+    return low

@@ -6,7 +6,8 @@ from statistics import median
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from supple.formats.logs.workload import LoggedJob, Workload
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.workload import Workload
 from supple.sim.series import PERCENTILES, peak_cpus, percentiles, size_class, size_class_name
 
 TOP_USERS = 10

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from supple.formats.logs.workload import EVOLVING, MOLDABLE, Workload
+from supple.formats.logs.traits import EVOLVING, MOLDABLE
+from supple.formats.logs.workload import Workload
 from supple.formats.site import Site
 from supple.formats.text import counted
 from supple.policy.presets import PRESETS

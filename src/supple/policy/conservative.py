@@ -9,13 +9,15 @@ from math import inf
 
 from supple.core.events import Accepted, Effect, Finished, Start
 from supple.core.job import Job
+from supple.core.request import Request
+from supple.core.state import State
 from supple.policy.draft import Draft
 from supple.policy.profile import Profile
 from supple.policy.stages import Order
 
 
 class Booking:
-    __slots__ = ("cpus", "job", "seconds", "serial", "start")
+    __slots__ = ("cpus", "job", "moves_before", "seconds", "serial", "start")
 
     def __init__(self, job: Job, size: int) -> None:
         self.job = job
@@ -23,6 +25,7 @@ class Booking:
         self.seconds = job.request.expected_run(size)
         self.start = inf
         self.serial = 0  # jobs that are due together start in the order in which they got that time
+        self.moves_before = 0  # in the sweep under way
 
 
 class Bookings(Order):
@@ -47,6 +50,9 @@ class Bookings(Order):
             elif isinstance(effect, Finished) and job in self._running:
                 self._move(self._running.pop(job), inf)
                 self._sweeps_owed += 1
+
+    def is_idle(self, state: State) -> bool:
+        return False
 
     def walk(self, draft: Draft) -> Iterator[Job]:
         now, cpus = draft.now, draft.state.machine.cpus
@@ -77,13 +83,27 @@ class Bookings(Order):
         return bool(arrivals)
 
     def _sweep(self, now: float, cpus: int) -> None:
+        """No job can start before the last of its kind, unless room has come free there since."""
+        freed: list[float] = []  # from when each move has left room
+        last: dict[Request, Booking] = {}
         for booking in self._waiting:
-            if booking.start > now:
-                self._advance(booking, now, cpus)
+            old = booking.start
+            if old <= now:
+                continue
+            since = now
+            if other := last.get(booking.job.request):
+                bound = min(other.start, old)
+                for move in range(other.moves_before, len(freed)):
+                    bound = min(bound, freed[move])
+                since = bound if bound == other.start else max(bound - booking.seconds, now)
+            self._advance(booking, since, cpus)
+            if booking.start < old:
+                freed.append(max(old, booking.start + booking.seconds))
+            last[booking.job.request], booking.moves_before = booking, len(freed)
 
-    def _advance(self, booking: Booking, now: float, cpus: int) -> None:
+    def _advance(self, booking: Booking, since: float, cpus: int) -> None:
         """To its earliest start, with all other bookings staying where they are."""
-        start = self._profile.earliest(now, booking.seconds, cpus - booking.cpus, booking.start)
+        start = self._profile.earliest(since, booking.seconds, cpus - booking.cpus, booking.start)
         if start < booking.start:
             self._move(booking, start)
             self._serial += 1
@@ -98,9 +118,10 @@ class Bookings(Order):
             self._next_start = min(self._next_start, booking.start)
 
     def _move(self, booking: Booking, start: float) -> None:
-        self._profile.book(booking.start, booking.start + booking.seconds, -booking.cpus)
+        old, end, cpus = booking.start, start + booking.seconds, booking.cpus
+        self._profile.book(max(old, end) if start < old else old, old + booking.seconds, -cpus)
+        self._profile.book(start, min(old, end) if start < old else end, cpus)  # where the two overlap, it stays
         booking.start = start
-        self._profile.book(start, start + booking.seconds, booking.cpus)
 
 
 def _serial(booking: Booking) -> int:

@@ -2,6 +2,8 @@
 
 from math import inf
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.job import Job, Run
 from supple.core.machine import NOWHERE, Layout, size_of
 from supple.core.plan import Plan
@@ -11,6 +13,7 @@ from supple.core.timeline import Timeline
 from supple.policy.space import Fence, Space
 
 
+@mypyc_attr(acyclic=True)
 class Reservation:
     """The time at which the first blocked job can start, and what it leaves spare then."""
 
@@ -27,6 +30,7 @@ class Reservation:
         return end <= self.time and end < inf
 
 
+@mypyc_attr(acyclic=True)
 class Admission:
     __slots__ = ("end", "job", "layout")
 
@@ -36,6 +40,7 @@ class Admission:
         self.end = end
 
 
+@mypyc_attr(acyclic=True)
 class Draft:
     def __init__(self, state: State, ends: Timeline, now: float) -> None:
         self.state = state

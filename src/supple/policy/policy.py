@@ -17,10 +17,13 @@ class Policy(Planner):
         self.limits = limits
         self.admit = admit
         self.size = size
+        self._nothing = Plan()
         self.depth = ANY  # a pass ends after this many different requests that had to wait
         self.eager = True  # every arrival calls for a pass, not only that of a job that could start
 
     def plan(self, state: State, now: float) -> Plan:
+        if self.order.is_idle(state):
+            return self._nothing
         draft = Draft(state, self.forecast.ends(state, now), now)
         self._walk(draft, None)
         try:

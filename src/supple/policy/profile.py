@@ -1,5 +1,7 @@
 from math import inf
 
+from supple.core.timeline import count_up_to
+
 
 class Profile:
     """How many CPUs are booked over time. Step i lasts from times[i] up to times[i + 1], and the last for ever."""
@@ -37,14 +39,7 @@ class Profile:
         return min(start, known)
 
     def _step(self, time: float) -> int:
-        low, high = 0, len(self.times)
-        while high - low > 1:
-            middle = (low + high) >> 1
-            if self.times[middle] <= time:
-                low = middle
-            else:
-                high = middle
-        return low
+        return max(count_up_to(self.times, time) - 1, 0)
 
     def _split(self, time: float) -> int:
         step = self._step(time)

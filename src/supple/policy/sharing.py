@@ -80,25 +80,31 @@ class EqualShares(Size):
         running.sort(key=lambda grower: grower.cpus)
         for grower in running:
             if asked := _asked(grower):
-                self._serve(draft, grower, asked, 0)
-        share = _share(draft, 0) if running else 0
-        for grower in running:
-            if not _asked(grower):
-                self._serve(draft, grower, share // grower.job.request.cpus, share)
+                self._serve(draft, grower, asked, _donors(draft, 0, even_asked=False))
+        if running:
+            self._level(draft, [grower for grower in running if not _asked(grower)])
         running = [
             grower for grower in running if grower.job not in draft.plan.shrinks and grower.job not in draft.plan.waits
         ]
         self._deal_out(draft, starting + running)
         draft.plan.grows = {grower.job: grower.more for grower in running if grower.more} | draft.plan.grows
 
-    def _serve(self, draft: Draft, grower: Grower, size: int, share: int) -> None:
-        """Bring a job up to a size, at the cost of those that have more than `share` CPUs."""
+    def _level(self, draft: Draft, growers: list[Grower]) -> None:
+        """Bring those below an equal share up to it, at the cost of those above."""
+        share = _share(draft, 0)
+        donors = _donors(draft, share, even_asked=False)
+        for grower in growers:
+            if donors or draft.soon.cpus:
+                self._serve(draft, grower, share // grower.job.request.cpus, donors)
+                if grower.job in draft.plan.waits:
+                    donors = _donors(draft, share, even_asked=False)
+
+    def _serve(self, draft: Draft, grower: Grower, size: int, donors: list[Donor]) -> None:
         job, request = grower.job, grower.job.request
         wanted = grower.units_towards(size)
         if not wanted or job in draft.plan.shrinks:
             return
         fence = _fence(draft, job)
-        donors = [donor for donor in _donors(draft, share, even_asked=False) if donor.job is not job]
         available = space_without(draft, donors).capacity(request, wanted, grower.held, fence)
         units = grower.units_towards(grower.size + available)
         if units and draft.free.capacity(request, units, grower.held, fence) < units:
@@ -138,9 +144,9 @@ class EqualShares(Size):
         giving = {
             other: run for other, run in draft.state.flexible.items() if draft.target(other, run) < run.allocation.size
         }
-        deadlines = (
+        deadlines = [
             run.notice.deadline if run.notice else draft.now + other.request.grace for other, run in giving.items()
-        )
+        ]
         draft.plan.waits[job] = Wait(SHRINKING, list(giving), max(deadlines, default=inf))
         return layout
 

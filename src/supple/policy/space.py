@@ -1,10 +1,13 @@
 from collections.abc import Iterable
 from itertools import chain
 
+from mypy_extensions import mypyc_attr
+
 from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room, size_of
 from supple.core.request import Request
 
 
+@mypyc_attr(acyclic=True)
 class Space:
     """What would be free on the usable nodes after some changes. It copies only the nodes it changes.
 
@@ -45,7 +48,7 @@ class Space:
 
     def steady_rooms(self, request: Request, enough: int) -> Layout:
         """Slower, but the same for the same amounts, in whatever order they came to be free."""
-        return self._search((node for node in self.machine.nodes.values() if node.usable), request, enough, {}, None)
+        return self._search([node for node in self.machine.nodes.values() if node.usable], request, enough, {}, None)
 
     def capacity(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> int:
         """How many further units fit, up to `enough`."""
@@ -77,6 +80,7 @@ class Space:
             self.cpus += max(after.cpus, 0) - max(before.cpus, 0)
 
 
+@mypyc_attr(acyclic=True)
 class Fence:
     """What a reservation leaves spare. For a job that can run on any CPUs, that is only a count."""
 

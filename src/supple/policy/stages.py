@@ -37,6 +37,10 @@ class Forecast(Stage):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Order(Stage):
+    def is_idle(self, state: State) -> bool:
+        """Whether it is certain that a pass would change nothing."""
+        return not state.flexible and not state.queue.has_one_within(state.machine.free_cpus)
+
     @abstractmethod
     def walk(self, draft: Draft) -> Iterator[Job]:
         """The queue, most deserving first. Jobs that the draft's sieve stops may be left out."""

@@ -7,7 +7,7 @@ jobs have none, and together make up the grey between the bands and the CPUs in 
 from itertools import pairwise
 from math import ceil, floor
 
-from supple.formats.logs.workload import LoggedJob
+from supple.formats.logs.job import LoggedJob
 from supple.formats.text import listed, printable, rough_duration
 from supple.report.axes import WIDTH, Chart, TimeAxis, ValueAxis
 from supple.sim.schedule import Schedule
@@ -15,7 +15,7 @@ from supple.sim.series import Buckets, cpus_in_use
 
 WHOLE_UP_TO_JOBS = 300
 WINDOW_JOBS = 80  # a window is as long as it takes for so many to arrive, on average
-MOST_STARTS = 300  # in a window that is chosen
+MOST_STARTS = 160  # in a window that is chosen
 MOST_BANDS = 400
 MOST_CHARACTERS = 200_000
 SHADES = 6
@@ -23,16 +23,21 @@ SHADES = 6
 Piece = tuple[int, int, int]  # from and up to a column of the chart, and a size
 
 
-def busy_window(jobs: list[LoggedJob], schedule: Schedule, start: float, end: float) -> tuple[float, float]:
-    """A stretch in which the machine is full and about the usual number of jobs starts."""
+def busy_window(jobs: list[LoggedJob], schedules: list[Schedule], start: float, end: float) -> tuple[float, float]:
+    """A stretch with about the usual number of starts and a well-filled machine; of those, one with large resizes."""
     if len(jobs) <= WHOLE_UP_TO_JOBS:
         return start, end
     count = len(jobs) // WINDOW_JOBS
     width = (end - start) / count
-    used, starts = cpus_in_use(jobs, schedule, Buckets(start, width, count)), [0] * count
-    for time in schedule.starts:
+    used, starts, moved = cpus_in_use(jobs, schedules[0], Buckets(start, width, count)), [0] * count, [0] * count
+    for time in schedules[0].starts:
         starts[min(int((time - start) / width), count - 1)] += 1
-    best = max(range(count), key=lambda each: (WINDOW_JOBS / 2 <= starts[each] <= MOST_STARTS, used[each]))
+    for sizes in next((each.resized for each in schedules if each.resized), {}).values():
+        for (_, before), (time, size) in pairwise(sizes):
+            moved[min(int((time - start) / width), count - 1)] += abs(size - before)
+    usual = [each for each in range(count) if WINDOW_JOBS / 2 <= starts[each] <= MOST_STARTS] or range(count)
+    fullest = sorted(usual, key=used.__getitem__, reverse=True)[: len(usual) // 5 + 1]
+    best = max(fullest, key=moved.__getitem__)
     return start + best * width, start + (best + 1) * width
 
 

@@ -10,7 +10,7 @@ import jinja2
 from supple import __version__
 from supple.experiments.description import zone_of
 from supple.experiments.study import Outcome, Study
-from supple.formats.logs.workload import LoggedJob
+from supple.formats.logs.job import LoggedJob
 from supple.formats.text import printable, rough_duration
 from supple.policy.presets import PRESETS
 from supple.report.axes import WIDTH, TimeAxis, line_chart
@@ -39,7 +39,9 @@ def page(study: Study, outcomes: list[Outcome]) -> str:
     shown = runs + [Shown(RECORDED, RECORDED_COLOUR, known, history)] * is_representative(len(known), study)
     zone, zone_name = zone_of(workload)
     whole = TimeAxis(workload.jobs[0].submit, max(max(run.schedule.ends) for run in runs), workload.epoch, zone)
-    window = TimeAxis(*busy_window(workload.jobs, runs[0].schedule, whole.start, whole.end), workload.epoch, zone)
+    window = TimeAxis(
+        *busy_window(workload.jobs, [run.schedule for run in runs], whole.start, whole.end), workload.epoch, zone
+    )
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -100,6 +102,8 @@ def _findings(study: Study, outcomes: list[Outcome]) -> list[str]:
             f"{lead} the mean wait is {_change(first, best, wait)}, the time to a result "
             f"{_change(first, best, turnaround)}, and the longest wait {_change(first, best, 'max_wait_s')}."
         )
+    if any(run.trial.elasticity and run.elasticity.applies for run in study.runs):
+        found.append("This supposes that some jobs could run at other sizes than they did, at a modelled speed.")
     return found
 
 

@@ -3,7 +3,7 @@
 import csv
 from typing import TextIO
 
-from supple.formats.logs.workload import LoggedJob
+from supple.formats.logs.job import LoggedJob
 from supple.formats.text import printable
 from supple.sim.schedule import Schedule
 

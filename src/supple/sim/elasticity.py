@@ -6,7 +6,8 @@ from math import ceil, floor
 from msgspec import Struct
 from msgspec.structs import replace
 
-from supple.formats.logs.workload import EVOLVING, MALLEABLE, MOLDABLE, LoggedJob, Scaling, amdahl
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import EVOLVING, MALLEABLE, MOLDABLE, Scaling, amdahl
 
 
 class Elasticity(Struct, frozen=True):

@@ -3,7 +3,8 @@
 from math import exp, floor, log2
 from random import Random
 
-from supple.formats.logs.workload import LoggedJob, Workload
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.workload import Workload
 
 # NERSC's ESP-2. For each type: its share of the machine, how many there are, and their seconds.
 ESP_TYPES = {

@@ -16,7 +16,8 @@ from supple.core.job import Job
 from supple.core.plan import Planner
 from supple.core.state import State
 from supple.core.timeline import Timeline
-from supple.formats.logs.workload import LoggedJob, Scaling
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import Scaling
 from supple.formats.site import Site
 from supple.sim.elasticity import Elasticity
 from supple.sim.requests import Requests

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from supple.core.request import Request
 from supple.core.spec import MAX_SIZE, RESTART, Spec
-from supple.formats.logs.workload import EVOLVING, MOLDABLE, LoggedJob, Needs, Scaling
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import EVOLVING, MOLDABLE, Needs, Scaling
 from supple.formats.site import Site
 
 MOST_KEPT: Final = 50_000

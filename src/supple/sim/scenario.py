@@ -6,7 +6,9 @@ from operator import attrgetter
 from typing import Final
 
 from supple.core.machine import Machine, Node
-from supple.formats.logs.workload import LoggedJob, Needs, Workload
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import Needs
+from supple.formats.logs.workload import Workload
 from supple.formats.site import Site
 from supple.formats.text import duration
 from supple.sim.requests import Requests
@@ -37,12 +39,18 @@ def fit_to_site(workload: Workload, site: Site, missing_limit: float) -> dict[st
         _assume_limits(workload, unlimited, site, missing_limit)
     if not site.pooled:
         _keep_those_with_a_place(workload, site)
-    workload.jobs.sort(key=attrgetter("submit"))
-    for job in workload.jobs:
+    jobs = workload.jobs
+    put_in_order(jobs)
+    for job in jobs:
         if job.run > job.limit:
             job.run = job.limit
             job.repairs += (OVERRAN,)
-    return count_repairs(workload.jobs)
+    return count_repairs(jobs)
+
+
+def put_in_order(jobs: list[LoggedJob]) -> None:
+    if any(jobs[position - 1].submit > jobs[position].submit for position in range(1, len(jobs))):
+        jobs.sort(key=attrgetter("submit"))
 
 
 def keep_those_that_fit(workload: Workload, site: Site) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from supple.formats.logs.workload import LoggedJob
+from supple.formats.logs.job import LoggedJob
 
 SLOWDOWN_FLOOR_SECONDS: Final = 10.0
 

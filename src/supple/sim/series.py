@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from supple.formats.logs.workload import LoggedJob
+from supple.formats.logs.job import LoggedJob
 from supple.sim.schedule import Schedule, bounded_slowdown
 
 PERCENTILES: Final = (50, 75, 90, 95, 99)

@@ -11,24 +11,19 @@ from typing import Any
 from supple.core.errors import UsageError
 from supple.formats.logs import cells
 from supple.formats.logs.columns import Naming, plain
-from supple.formats.logs.table import Mender, Row, Table
-from supple.formats.logs.workload import (
-    NEVER_STARTED,
-    NO_RUN_TIME,
-    NO_SUBMIT_TIME,
-    STILL_RUNNING,
-    UNREADABLE,
-    LoggedJob,
-    Needs,
-    ReadOptions,
-    Workload,
-)
+from supple.formats.logs.job import NO_RUN_TIME, NO_SUBMIT_TIME, LoggedJob
+from supple.formats.logs.mending import Mender
+from supple.formats.logs.table import Row, Table
+from supple.formats.logs.traits import Needs
+from supple.formats.logs.workload import NEVER_STARTED, STILL_RUNNING, UNREADABLE, ReadOptions, Workload
 
 STEP = "a step of a job"
 REPEATED = "repeats an earlier row"
 LATER_RUN = "a further run of a requeued or resized job: it counts as a job"
 ELIGIBLE_LATER = "it was held or waited for another job: it arrives when it became eligible"
 
+# What sacct can print there, which tells these columns from free text.
+WORDS = {"id": r"\d\S*", "user": r"[^\s:]*", "partition": r"[^\s:]*", "state": r"[A-Za-z][\w +]*"}
 TIMES = ("submit", "eligible", "start", "end")
 _needs = lru_cache(maxsize=4096)(Needs)
 
@@ -43,10 +38,9 @@ class Accounts:
     def __init__(self, table: Table, fields: dict[str, tuple[int, int]], date_format: str) -> None:
         self._table = table
         self._clock = cells.Clock(date_format, table.separator == ";")
+        names = {field: plain(table.names[at]) for field, (at, _) in fields.items()}
+        self._from_sacct = names["submit"] == "submit" and names.get("id") in ("jobid", "jobidraw")
         self._readers = [(field, at, self._reader(field, unit)) for field, (at, unit) in fields.items()]
-        self._from_sacct = {"submit"} <= set(map(plain, table.names)) and plain(
-            table.names[fields.get("id", (0,))[0]]
-        ).startswith("jobid")
         self._workload = Workload("sacct" if self._from_sacct else "table")
         self._workload.in_nodes = not fields.keys() & {"cpus", "tres"}
         self._runs: dict[str, list[LoggedJob]] = {}  # by id
@@ -57,16 +51,13 @@ class Accounts:
 
     def read(self, lines: Iterator[str]) -> Workload:
         workload = self._workload
-        mender = Mender(self._table, {at: reader for _, at, reader in self._readers})
         header = list(map(plain, self._table.names))
-        for number, row in mender.rows(self._with_dates_decided(self._table.lines(lines))):
-            try:
-                values = {field: reader(row[at].strip().strip('"')) for field, at, reader in self._readers}
-            except (ValueError, IndexError, OverflowError):
+        lines_of_cells = self._with_dates_decided(self._table.lines(lines))
+        for number, row, values in Mender(self._table, self._readers).rows(lines_of_cells):
+            if values is None:
                 if list(map(plain, row)) != header:  # as where exports were joined
                     self._unreadable(number, row)
-                continue
-            if values["submit"] is not None or "".join(row).strip():
+            elif values["submit"] is not None or "".join(row).strip():
                 workload.rows += 1
                 self._add(values)
         self._check()
@@ -82,6 +73,8 @@ class Accounts:
             return lambda text: cells.seconds(text, unit, comma)
         if field in ("cpus", "nodes", "gpus", "memory"):
             return partial(cells.memory if field == "memory" else cells.count, decimal_comma=comma)
+        if field in WORDS and self._from_sacct and self._table.free_positions():
+            return partial(_word, re.compile(WORDS[field]))
         return _resources if field in ("tres", "gres") else str
 
     def _with_dates_decided(self, lines: Iterator[Row]) -> Iterator[Row]:
@@ -108,10 +101,10 @@ class Accounts:
         self._workload.skip(UNREADABLE, number)
         if not self._first_problem:
             self._first_problem = f"line {number} does not have the {len(self._table.names)} columns of the header"
-            for field, at, reader in reversed(self._readers) if row else ():
+            for field, at, reader in reversed(self._readers) if len(row) == len(self._table.names) else ():
                 try:
                     reader(row[at].strip().strip('"'))
-                except (ValueError, OverflowError):
+                except ValueError:
                     option = "--date-format" if field in TIMES else "--columns"
                     self._first_problem = f"line {number} has {row[at][:60]!r} as {self._table.names[at]}; see {option}"
 
@@ -181,6 +174,12 @@ class Accounts:
                 "most jobs ran for over twice their time limit, so one of the two is not in seconds; "
                 "give its unit, as in --columns limit=NAME:minutes"
             )
+
+
+def _word(pattern: re.Pattern[str], text: str) -> str:
+    if text and not pattern.fullmatch(text):
+        raise ValueError(text)
+    return text
 
 
 @lru_cache(maxsize=4096)

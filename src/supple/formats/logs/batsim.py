@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from supple.formats.logs.hardware import Hardware
-from supple.formats.logs.workload import UNREADABLE, LoggedJob, ReadOptions, Workload
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.workload import UNREADABLE, ReadOptions, Workload
 
 NO_PROFILE = "its profile is missing, or of a type that has no run time by itself"
 

@@ -3,7 +3,6 @@
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
-from math import isfinite
 
 from supple.core.errors import UsageError
 
@@ -34,7 +33,7 @@ def number(text: str, decimal_comma: bool) -> float:
             decimal_comma and re.fullmatch(r"\d+,\d+", text)
         ):
             text = text.replace(",", "")
-    if not isfinite(value := float(text.replace(",", "."))):
+    if not abs(value := float(text.replace(",", "."))) < 1e20:
         raise ValueError(text)
     return value
 
@@ -58,7 +57,7 @@ def seconds(text: str, unit: int, decimal_comma: bool) -> float | None:
     if text in NO_LIMIT:
         return None
     if text.isdecimal():
-        return float(text) * unit
+        return number(text, False) * unit
     if match := _DURATION.fullmatch(text) or _ISO_DURATION.fullmatch(text):
         parts = [float((part or "0").replace(",", ".")) for part in match.groups()]
         if ":" in text and match[1] and not match[2]:  # D-H:M
@@ -96,7 +95,7 @@ class Clock:
 
     def __init__(self, date_format: str, decimal_comma: bool) -> None:
         self.formats = [date_format] if date_format else []  # those that fit all that has been seen
-        self.numeric = False
+        self.numeric: bool | None = None
         self._decimal_comma = decimal_comma
 
     def decide(self, text: str) -> bool:
@@ -114,6 +113,7 @@ class Clock:
         except ValueError:
             self.formats = [each for each in self.formats or DATE_FORMATS if _fits(text, each)] or self.formats
             return len({each.startswith("%d") for each in self.formats}) == 1
+        self.numeric = text[4:5] != "-"
         return True
 
     def read(self, text: str) -> float | None:
@@ -127,9 +127,11 @@ class Clock:
         return _unix(datetime.strptime(text, self.formats[0]))
 
     def _standard(self, text: str) -> float:
-        if text[4:5] == "-":
+        if self.numeric is False or (self.numeric is None and text[4:5] == "-"):
+            if text[4:5] != "-":  # it would take a number of eight digits for a date
+                raise ValueError(text)
             return _unix(datetime.fromisoformat(text.removesuffix(" UTC")))
-        value, self.numeric = number(text, self._decimal_comma), True
+        value = number(text, self._decimal_comma)
         while value >= 1e11:  # milliseconds or finer
             value /= 1000
         return value

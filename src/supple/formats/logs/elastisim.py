@@ -11,17 +11,9 @@ from supple.core.errors import UsageError
 from supple.formats.files import open_text, read_rest, read_start
 from supple.formats.logs.formulas import evaluate
 from supple.formats.logs.hardware import Hardware
-from supple.formats.logs.workload import (
-    EVOLVING,
-    MALLEABLE,
-    MOLDABLE,
-    NO_SIZE,
-    UNREADABLE,
-    LoggedJob,
-    ReadOptions,
-    Scaling,
-    Workload,
-)
+from supple.formats.logs.job import NO_SIZE, LoggedJob
+from supple.formats.logs.traits import EVOLVING, MALLEABLE, MOLDABLE, Scaling
+from supple.formats.logs.workload import UNREADABLE, ReadOptions, Workload
 
 KINDS = {"rigid": "", "moldable": MOLDABLE, "malleable": MALLEABLE, "evolving": EVOLVING, "adaptive": MALLEABLE}
 MAX_ASKS = 10_000

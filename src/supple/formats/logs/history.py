@@ -8,16 +8,9 @@ from msgspec import Struct
 
 from supple.core.errors import UsageError
 from supple.formats import values
-from supple.formats.logs.workload import (
-    MALLEABLE,
-    MOLDABLE,
-    NEVER_STARTED,
-    UNREADABLE,
-    LoggedJob,
-    Scaling,
-    Workload,
-    amdahl,
-)
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import MALLEABLE, MOLDABLE, Scaling, amdahl
+from supple.formats.logs.workload import NEVER_STARTED, UNREADABLE, Workload
 
 NOT_ENDED = "still running"
 LINEAR = "Jobs that asked for a range of sizes are taken to scale perfectly, and to accept any count of CPUs in it."

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Final
 
-from supple.formats.logs.workload import UNREADABLE, LoggedJob, Workload
+from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.workload import UNREADABLE, Workload
 
 FIELDS: Final = 18
 FIELDS_USED: Final = 12
@@ -68,7 +69,7 @@ def _spaced(line: str) -> str:
 
 
 def _read_header(workload: Workload, line: str) -> None:
-    match = re.match(r'[\s";#]*(\w+)\s*:[\s",;]*([-+\w/]+)', line)
+    match = re.match(r'[\s";#,]*(\w+)\s*:[\s",;]*([-+\w/]+)', line)
     if not match:
         return
     name, value = match[1].lower(), match[2]
@@ -87,41 +88,53 @@ def _read_header(workload: Workload, line: str) -> None:
 
 
 def _read_rows(workload: Workload, lines: Iterable[str], number: int) -> None:
-    users: dict[str, str] = {"-1": ""}  # one string for each
-    rows = 0
+    parser, jobs, rows = Parser(), workload.jobs, 0
     for line in lines:
-        try:
-            job = _job(line.split(None, FIELDS_USED), users)
-        except (ValueError, IndexError, OverflowError):
-            rows += _read_odd_row(workload, _spaced(line), number, users)
+        job = parser.job(line) or parser.job(_spaced(line))
+        if job and not job.flaw:
+            jobs.append(job)
+        elif job:
+            workload.skip(job.flaw)
+        elif _spaced(line).strip()[:1] not in ("", "#"):
+            workload.skip(UNREADABLE, number)
         else:
-            rows += 1
-            workload.add(job)
+            rows -= 1
+        rows += 1
         number += 1
     workload.rows += rows
 
 
-def _read_odd_row(workload: Workload, line: str, number: int, users: dict[str, str]) -> int:
-    """Returns 0 for a line that is no row."""
-    if not line.strip() or line.startswith("#"):
-        return 0
-    try:
-        workload.add(_job(line.split(None, FIELDS_USED), users))
-    except (ValueError, IndexError, OverflowError):
-        workload.skip(UNREADABLE, number)
-    return 1
+class Parser:
+    """Sizes, limits and users recur, and looking one up is faster than reading it."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, float] = {}
+        self._users = {"-1": ""}
+
+    def job(self, line: str) -> LoggedJob | None:
+        try:
+            return self._job(line.split(None, FIELDS_USED))
+        except (ValueError, IndexError, OverflowError):
+            return None
+
+    def _job(self, fields: list[str]) -> LoggedJob:
+        allocated, requested = int(self._recurring(fields[4])), int(self._recurring(fields[7]))
+        job = LoggedJob(int(_number(fields[0])), _number(fields[1]), _number(fields[3]), requested)
+        job.limit, job.wait, job.held = max(self._recurring(fields[8]), 0.0), _number(fields[2]), allocated
+        job.user = self._users.setdefault(fields[11], fields[11])
+        if requested <= 0:
+            job.size, job.repairs = allocated, ALLOCATED_SIZE
+        return job
+
+    def _recurring(self, text: str) -> float:
+        value = self._numbers.get(text)
+        if value is None:
+            value = self._numbers[text] = _number(text)
+        return value
 
 
-def _job(fields: list[str], users: dict[str, str]) -> LoggedJob:
-    allocated, requested, limit = int(float(fields[4])), int(float(fields[7])), float(fields[8])
-    return LoggedJob(
-        int(float(fields[0])),
-        float(fields[1]),
-        float(fields[3]),
-        requested if requested > 0 else allocated,
-        limit if limit > 0 else 0.0,
-        users.setdefault(fields[11], fields[11]),
-        float(fields[2]),
-        allocated,
-        () if requested > 0 else ALLOCATED_SIZE,
-    )
+def _number(text: str) -> float:
+    value = float(text)
+    if not -1e18 < value < 1e18:
+        raise ValueError(text)
+    return value
