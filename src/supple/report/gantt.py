@@ -32,8 +32,9 @@ def busy_window(jobs: list[LoggedJob], schedules: list[Schedule], start: float, 
     used, starts, moved = cpus_in_use(jobs, schedules[0], Buckets(start, width, count)), [0] * count, [0] * count
     for time in schedules[0].starts:
         starts[min(int((time - start) / width), count - 1)] += 1
-    for sizes in next((each.resized for each in schedules if each.resized), {}).values():
-        for (_, before), (time, size) in pairwise(sizes):
+    elastic = next((each for each in schedules if each.resized), schedules[0])
+    for job in elastic.resized:
+        for (_, before), (time, size) in pairwise(elastic.sizes(job, jobs[job])[:-1]):
             moved[min(int((time - start) / width), count - 1)] += abs(size - before)
     usual = [each for each in range(count) if WINDOW_JOBS / 2 <= starts[each] <= MOST_STARTS] or range(count)
     fullest = sorted(usual, key=used.__getitem__, reverse=True)[: len(usual) // 5 + 1]

@@ -152,7 +152,7 @@ class Replay:
         self._core.handle(events.Ended(job, now), now)
         self._schedule.ends[job.number - 1] = now
         if self._progress and job in self._progress:
-            self._schedule.resized[job.number - 1] = self._progress.pop(job).sizes
+            self._schedule.set_sizes(job.number - 1, self._progress.pop(job).sizes)
         self._ended += 1
         if self._tick and self._ended % TICK_JOBS == 0:
             self._tick(TICK_JOBS)

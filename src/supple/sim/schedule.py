@@ -1,11 +1,13 @@
 """What a replay produces, and the figures that sum it up."""
 
 from collections.abc import Iterator
+from struct import Struct
 from typing import Final
 
 from supple.formats.logs.job import LoggedJob
 
 SLOWDOWN_FLOOR_SECONDS: Final = 10.0
+CHANGE: Final = Struct("=di")
 
 Sizes = list[tuple[float, int]]  # each size that a job has had, from when
 
@@ -13,17 +15,22 @@ Sizes = list[tuple[float, int]]  # each size that a job has had, from when
 class Schedule:
     """Its lists go by the position of a job in the workload."""
 
-    def __init__(self, starts: list[float], ends: list[float], resized: dict[int, Sizes]) -> None:
+    def __init__(self, starts: list[float], ends: list[float], resized: dict[int, bytes]) -> None:
         self.starts = starts
         self.ends = ends
-        self.resized = resized  # the jobs that were not rigid
+        self.resized = resized  # the sizes of the jobs that were not rigid, packed: there may be millions
 
     def __reduce__(self) -> tuple[object, ...]:
         return Schedule, (self.starts, self.ends, self.resized)
 
+    def set_sizes(self, position: int, sizes: Sizes) -> None:
+        self.resized[position] = b"".join([CHANGE.pack(time, size) for time, size in sizes])
+
     def sizes(self, position: int, job: LoggedJob) -> Sizes:
         """With size 0 at its end."""
-        return [*(self.resized.get(position) or [(self.starts[position], job.size)]), (self.ends[position], 0)]
+        packed = self.resized.get(position)
+        sizes: Sizes = list(CHANGE.iter_unpack(packed)) if packed else [(self.starts[position], job.size)]
+        return [*sizes, (self.ends[position], 0)]
 
     def pieces(self, position: int, job: LoggedJob) -> Iterator[tuple[float, float, int]]:
         """From when until when it had each size."""
@@ -53,7 +60,7 @@ class Schedule:
             "mean_bounded_slowdown": slowdown / len(jobs),
             "makespan_s": makespan,
             "utilization": area / (cpus * makespan) if makespan else 0.0,
-            "resizes_per_job": sum(len(sizes) - 1 for sizes in self.resized.values()) / len(jobs),
+            "resizes_per_job": sum(len(packed) // CHANGE.size - 1 for packed in self.resized.values()) / len(jobs),
         }
 
 
