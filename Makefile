@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
-COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/logs/*.py))
+COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/*.py formats/logs/*.py))
 
 .PHONY: setup bytecode demo test lint bench bench-replay lock
 

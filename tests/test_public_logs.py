@@ -76,7 +76,7 @@ def test_each_log_replays_once_it_has_the_options_that_it_names(pattern):
 
 
 def test_a_log_with_no_run_times_says_what_would_supply_them():
-    assert "no column gives the run time. Say which does with --columns run=" in supple(
+    assert "only with AllocCPUS. Say which does with --columns run=" in supple(
         "simulate", public("sacct/kabre*"), status=2
     )
 
@@ -92,3 +92,8 @@ def test_a_log_saved_again_on_windows_with_semicolons_gives_the_same_result(tmp_
     text = gzip.decompress(log.read_bytes()).decode().replace(",", ";").replace("\n", "\r\n")
     (tmp_path / "log.csv").write_text(text, encoding="utf-8-sig")
     assert simulate(tmp_path / "log.csv", "--processors", 9000) == simulate(log, "--processors", 9000)
+
+
+@pytest.mark.parametrize("export", ["22.05/sacct-all.psv", "24.11/sacct-all.psv", "24.11/sacct-duplicates.psv"])
+def test_every_row_that_real_slurm_printed_is_read(export):
+    assert not simulate(PUBLIC / "slurm" / "reference" / export, "--processors", 64)["workload"]["skipped_lines"]

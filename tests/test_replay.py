@@ -188,8 +188,8 @@ def test_the_table_sets_recorded_waits_beside_simulated_ones():
     log = "submit,wait,run,cpus\n0,600,60,1\n0,1200,60,1\n"
     lines = supple("simulate", "-", "--processors", 1, "--policy", "easy", input=log).splitlines()
     assert [line.split()[:4] for line in lines[1:3]] == [
-        ["easy", "30.0", "s", "60.0"],
-        ["as", "recorded", "900.0", "s"],
+        ["easy", "0.5", "min", "1.0"],
+        ["as", "recorded", "15.0", "min"],
     ]
 
 

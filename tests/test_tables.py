@@ -98,7 +98,7 @@ def test_free_text_with_pipes_and_newlines_loses_no_job_and_invents_none(read, s
     del workload.jobs[-30:]
     expected = [(f"{number}", *JOBS[number % 2][1:]) for number in range(6)]
     assert set(facts(workload)) <= set(expected)
-    assert facts(workload) == expected or (len(header) > len(HEADER) + 1 and workload.skipped_lines["unreadable"])
+    assert facts(workload) == expected or (len(header) > len(HEADER) + 1 and workload.skipped_lines)
 
 
 @pytest.mark.parametrize("text", ["a|b||c", "first\nsecond\n\nthird", "a | b\nc | d", '"open'])
@@ -111,7 +111,7 @@ def test_a_name_with_pipes_or_newlines_is_read(read, at, text):
 
 def test_a_damaged_row_is_reported_by_its_line(read):
     workload = read(piped([HEADER, ROWS[0], ROWS[0][:4], ROWS[1], [*ROWS[1][:7], "many", "1", "FAILED"]]))
-    assert (facts(workload), workload.skipped_lines) == (JOBS, {"unreadable": [3, 5]})
+    assert (facts(workload), workload.skipped_lines) == (JOBS, {"unreadable": [3], "unreadable AllocCPUS": [5]})
 
 
 def test_steps_are_no_jobs_and_each_run_of_a_job_counts_once(read):
@@ -121,8 +121,8 @@ def test_steps_are_no_jobs_and_each_run_of_a_job_counts_once(read):
     pending = ["9_[1-50%2]", "ann", first[2], "Unknown", "Unknown", "00:00:00", *first[6:9], "PENDING"]
     steps = [[f"7{suffix}", *step[1:]] for suffix in (".batch", ".extern", ".0", "")]
     workload = read(piped([HEADER, first, *steps, first, requeued, pending]))
-    assert [(job.id, job.run) for job in workload.jobs] == [("7", 90000), ("7#2", 30)]
-    assert workload.skipped == {"a step of a job": 4, "repeats an earlier row": 1, "never started": 1}
+    assert [(job.id, job.run) for job in workload.jobs] == [("7", 90000), ("7", 30)]
+    assert workload.skipped == {"a step of a job": 4, "repeats another row": 1, "never started": 1}
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,8 @@ def test_columns_can_be_named(read, text, columns):
         ("submit,run,cpus\n45352.33333,5,1\n", "--date-format seconds or days"),
         ("submit;run;cpus\n1;1.234;1\n", "a decimal point or a thousands mark"),
         ("submit,run,cpus\nsoon,5,1\n", "line 2 has 'soon' as submit"),
-        ('submit,run,cpus\n1,5,1\n2,"5,1\n3,5,1\n', "the quotes from line 3"),
+        ("submit,run,cpus\n45352,5,1\n45352.5,5,1\n", "--date-format seconds or days"),
+        ("submit,start,end,run,cpus\n" + "0,0,600,10,1\n" * 5, "run=NAME:minutes"),
         ("submit,run,limit,cpus\n" + "0,3000,60,1\n" * 10, "limit=NAME:minutes"),
     ],
     ids=lambda value: str(value)[:30],
@@ -216,3 +217,62 @@ def test_the_documented_export_replays_unedited():
     cells = dict(zip(HEADER, ROWS[0], strict=True)) | extra
     result = simulate("-", "--processors", 8, input=piped([names, [cells[name] for name in names]]))
     assert (result["workload"]["repaired"], result["runs"][0]["makespan_s"]) == ({}, 90000)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "runs"),
+    [
+        (
+            "time_submit,time_start,time_end,cpus\n1700000000,0,1700000900,1\n1700000000,1700000000,1700000007,1",
+            "",
+            [7],
+        ),
+        ("1|0|7|1\n1.batch|0|7|1\n1.0|0|6|1\n2|0|8|1", "id=1,submit=2,run=3,cpus=4", [7, 8]),
+        ("User|Submit|Elapsed|NCPUS\nann|0|7|1\n|0|7|1\nann|0|8|1", "", [7, 8]),
+        ("JobID,User,Submit,Elapsed,NCPUS\n1.0,ann,0,7,1\n1.0,,0,6,1\n2.0,ann,0,8,1", "", [7, 8]),
+        ('JobID,JobName,Submit,Elapsed,NCPUS\n1,"a,0,7,1\n2,"b" c,0,8,1\n3,d",0,9,1', "", [7, 8, 9]),
+        ('submit,run,cpus,notes\n0,7,1,"one,\ntwo"\n0,8,1,', "", [7, 8]),
+        ("JobID|Submit|Elapsed|NCPUS\n1|0|7|1\n1|0|9|1\n2_1+|0|5|1\n2_1+|0|6|1", "", [9, 5, 6]),
+        ("submit,run,cpus\n0,2:30,1\n0,01:00:00 AM,1", "run=run:hours", [9000, 3600]),
+        ("submit,start,end,cpus\n20240101120000,20240101120000,20240101130000,1", "", [3600]),
+        ("Submit|CPUTimeRAW|ReqCPUS\n0|14|2", "cputime=CPUTimeRAW", [7]),
+        ("job,submit,run,cpus\n5.1,0,7,1\n5.2,0,8,1", "", [7, 8]),
+    ],
+    ids=[
+        "0 for never started",
+        "steps without a header",
+        "steps without ids",
+        "ids as floats",
+        "stray quotes",
+        "a quoted newline",
+        "overlapping exports and cut ids",
+        "hours and times of day",
+        "compact dates",
+        "CPU time by choice",
+        "another system's tasks",
+    ],
+)
+def test_only_real_jobs_come_out_with_their_real_run_times(read, text, columns, runs):
+    assert [job.run for job in read(text, columns=columns).jobs] == runs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "JobID|Submit|Elapsed|NCPUS|JobName|User|\n1|0|7|1|a|b|ann|",
+        "JobID|Submit|Elapsed|NCPUS|SubmitLine|User|WorkDir\n1|0|7|1|a || b | wc|ann|/home/ann",
+        "JobID|Submit|Elapsed|NCPUS|SubmitLine|User|WorkDir\n1|0|7|1|a|wc|ann|/home/ann",
+    ],
+)
+def test_a_word_of_free_text_is_not_taken_for_the_user(read, text):
+    assert [job.user for job in read(text).jobs] == ["ann"]
+
+
+def test_a_row_that_was_cut_short_is_not_taken_for_the_rest_of_a_command(read):
+    workload = read(piped([[*HEADER, "SubmitLine"], [*ROWS[0], "a\nb | c"], ROWS[1][:3]]))
+    assert (workload.rows, workload.skipped_lines) == (2, {"unreadable": [4]})
+
+
+def test_a_date_format_with_day_and_month_swapped_is_refused(read):
+    with pytest.raises(UsageError, match="line 3 has its day and month the other way round"):
+        read(saved([HEADER, *dated("%m/%d/%Y %H:%M")]), date_format="%d/%m/%Y %H:%M")

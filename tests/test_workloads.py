@@ -126,15 +126,16 @@ SLURM_CONF = """ClusterName=test  # a comment
 TopologyPlugin=topology/tree
 Include /etc/slurm/nodes.conf
 PartitionName=DEFAULT MaxTime=10
-partitionname=main Nodes=r[1-2]n[1-2]
+partitionname=main Nodes=r[1-2]n[1-2],later
 PartitionName=gpu Nodes=accelerated
 NodeSet=accelerated Feature=a100
 """
 NODES = """NodeName=DEFAULT Sockets=2 CoresPerSocket=2 RealMemory=1000
 NodeName=r[1-2]n[1-2]
 NodeName=g1 CPUs=8 \\
-    Gres=gpu:a100:2(S:0),nvme:1 Feature=ib,a100
+    Gres=gpu:a100:2(S:0),gpu_mem:16000 Feature=ib,a100
 NodeName=login CPUs=64
+NodeName=later State=FUTURE
 """
 TOPOLOGY = "SwitchName=s1 Nodes=r1n[1-2],g1\nSwitchName=s2 Nodes=r2n[1-2]\n"
 
@@ -176,3 +177,17 @@ def test_a_missing_include_is_named():
 
 def test_supples_cluster_file_gives_the_machine():
     assert simulate("esp", "--cluster", write("cluster.toml", "nodes = 16\ncpus = 8\n"))["processors"] == 128
+
+
+def test_a_log_that_counts_nodes_gets_whole_nodes():
+    cluster = write("cluster.toml", "nodes = 2\ncpus = 8\n")
+    jobs = [{"id": id, "subtime": 0, "res": 2, "profile": "p"} for id in (1, 2)]
+    log = write("log", {"jobs": jobs, "profiles": {"p": {"type": "delay", "delay": 7}}})
+    assert schedule(log, "--cluster", cluster)["2"] == [(7, 2), (14, 0)]
+
+
+def test_a_job_that_slows_as_it_grows_is_not_stopped_before_its_work_is_done():
+    write("model.json", {"phases": [{"tasks": [{"type": "idle", "delay": "100*num_nodes", "pattern": "uniform"}]}]})
+    job = {"type": "malleable", "submit_time": 0, "num_nodes_min": 1, "num_nodes_max": 16}
+    log = write("jobs.json", {"jobs": [job | {"application_model": "model.json"}]})
+    assert schedule(log, "--processors", 16, policy="adaptive")["0"] == [(0, 16), (1600, 0)]

@@ -20,7 +20,7 @@ def is_compiled(module: str) -> bool:
 def sources(root: str = ROOT) -> dict[str, str]:
     """The files that the build depends on, by module. Constants of those that it imports are built in."""
     found = {}
-    for package in ("core", "policy", "sim", "formats.logs"):
+    for package in ("core", "policy", "sim", "formats", "formats.logs"):
         directory = os.path.join(root, *package.split("."))
         for name in sorted(os.listdir(directory)):
             if name.endswith(".py"):

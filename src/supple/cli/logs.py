@@ -4,6 +4,8 @@ import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from gzip import GzipFile
+from io import TextIOWrapper
 from typing import Any, TextIO
 
 from supple.core.errors import UsageError
@@ -12,9 +14,11 @@ from supple.formats.logs.source import read_json, read_workload
 from supple.formats.logs.workload import ReadOptions, Workload
 from supple.formats.site import Site, SiteNode, pool
 from supple.formats.text import listed, printable
+from supple.sim.scenario import NO_PLACE, TOO_LARGE
 
 GENERATORS = ("mix", "esp", "esp-throughput")
 GENERATED_PROCESSORS = 512
+MIX_JOBS, MIX_LOAD = 5000, 0.75
 
 
 def bounded(kind: type, least: float, most: float) -> Callable[[str], Any]:
@@ -55,8 +59,8 @@ def add_arguments(command: ArgumentParser) -> None:
     add("--bandwidth", type=bounded(float, 1, 1e30), default=0.0, metavar="RATE", help="likewise, in bytes a second")
     add("--application-model", default="", metavar="FILE", help="for all jobs of an ElastiSim workload")
     add = command.add_argument_group("the generated mix").add_argument
-    add("--jobs", type=bounded(int, 1, 10**7), default=5000, metavar="N", help="default 5000")
-    add("--load", type=bounded(float, 0.01, 100), default=0.75, metavar="SHARE", help="default 0.75")
+    add("--jobs", type=bounded(int, 1, 10**7), metavar="N", help=f"default {MIX_JOBS}")
+    add("--load", type=bounded(float, 0.01, 10), metavar="SHARE", help=f"default {MIX_LOAD}")
 
 
 def is_generated(given: Namespace) -> bool:
@@ -65,6 +69,8 @@ def is_generated(given: Namespace) -> bool:
 
 def load(given: Namespace, seeds: list[int]) -> tuple[list[Workload], Site | None]:
     """One workload, or from a generator one for each seed; and the machine, if anything names one."""
+    if (given.jobs or given.load) and not (given.log == "mix" and is_generated(given)):
+        raise UsageError("--jobs and --load shape the generated mix, and no other workload")
     site = _given_site(given)
     options = ReadOptions(given.columns, given.date_format, given.flops, given.bandwidth, given.application_model)
     if is_generated(given):
@@ -78,19 +84,17 @@ def load(given: Namespace, seeds: list[int]) -> tuple[list[Workload], Site | Non
     workload = read_workload("/dev/stdin" if given.log == "-" else given.log, options)
     if workload.processors > MAX_SIZE and not site:
         raise UsageError(f"{given.log} states {workload.processors} processors, over {MAX_SIZE}; give --processors")
+    if site and workload.in_nodes and not site.pooled:
+        site = pool(len(site.nodes), f"those of {site.source}, since the log counts whole nodes")
     return [workload], site or (pool(workload.processors, "as the log says") if workload.processors else None)
 
 
 def require_jobs(name: str, workload: Workload) -> None:
     if not workload.rows:
-        raise UsageError(f"{name} has no rows")
+        raise UsageError(f"{name} has no rows, so there is no job to replay")
     if not workload.jobs:
         reasons = "; ".join(f"{reason}: {count}" for reason, count in workload.skipped.items())
-        advice = (
-            "; check --processors or --cluster"
-            if any("machine" in reason or "nodes" in reason for reason in workload.skipped)
-            else ""
-        )
+        advice = "; check --processors or --cluster" if workload.skipped.keys() & {TOO_LARGE, NO_PLACE} else ""
         raise UsageError(
             f"none of the {workload.rows} rows of {name} is a job that can be replayed ({reasons}){advice}"
         )
@@ -111,7 +115,7 @@ def account_lines(workload: Workload, repaired: dict[str, int]) -> Iterator[str]
     for reason, count in sorted(workload.skipped.items()):
         lines = [str(line) for line in workload.skipped_lines.get(reason, ())]
         where = f" (line{'s' * (count > 1)} {listed(lines[:5])}{'...' * (count > 5)})" if lines else ""
-        yield f"{count:>9,} skipped: {reason}{where}"
+        yield f"{count:>9,} skipped: {printable(reason)}{where}"
     for reason, count in sorted(repaired.items()):
         yield f"{count:>9,} repaired: {printable(reason)}"
 
@@ -128,7 +132,8 @@ def check_target(path: str, given: Namespace) -> None:
 @contextmanager
 def writing(path: str) -> Iterator[TextIO]:
     try:
-        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        raw = GzipFile(path, "wb", mtime=0) if path.endswith(".gz") else open(path, "wb")  # noqa: SIM115
+        with TextIOWrapper(raw, encoding="utf-8", errors="backslashreplace", newline="") as file:
             yield file
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from None
@@ -146,7 +151,10 @@ def _given_site(given: Namespace) -> Site | None:
             return slurm_conf.read_slurm_conf(given.cluster)
     from supple.protocol.settings import read_settings
 
-    settings = read_settings(path)[0]
+    try:
+        settings = read_settings(path)[0]
+    except UsageError as error:
+        raise UsageError(f"--cluster takes a slurm.conf, or Supple's cluster file in TOML; {error}") from None
     if not (settings.cpus and settings.node_names) or len(given.cluster) > 1:
         raise UsageError(f"{path} is no slurm.conf, so it must be the only cluster file, and set nodes and cpus")
     names = [f"n{number + 1}" for number in range(len(settings.node_names))]
@@ -157,7 +165,7 @@ def _generate(given: Namespace, processors: int, seed: int) -> Workload:
     from supple.sim import generators
 
     if given.log == "mix":
-        return generators.mix(processors, seed, given.jobs, given.load)
+        return generators.mix(processors, seed, given.jobs or MIX_JOBS, given.load or MIX_LOAD)
     return generators.esp(processors, seed, throughput=given.log != "esp")
 
 

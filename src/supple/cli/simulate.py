@@ -7,7 +7,7 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from itertools import product
-from math import inf
+from math import inf, prod
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,13 +32,10 @@ QUIET_SECONDS = 1.0
 def simulate(arguments: list[str]) -> None:
     given = _parser().parse_args(arguments)
     gc.disable()  # a replay makes millions of objects, and no cycles
-    runs = _runs(given)
-    for path in filter(None, (given.schedule, given.report)):
-        logs.check_target(path, given)
-    study = _study(given, runs)
+    _check(given)
+    study = _study(given)
     with Bar(sum(len(study.workloads[trial.workload].jobs) for trial in distinct_trials(study))) as bar:
         outcomes = sweep(study, bool(given.schedule or given.report), bar.tick, given.workers, given.dask)
-    _print(study, outcomes, given.json)
     if given.schedule:
         _write_schedules(study, outcomes, given)
     if given.report:
@@ -47,6 +44,7 @@ def simulate(arguments: list[str]) -> None:
         text = page(study, outcomes)
         with logs.writing(given.report) as file:
             file.write(text)
+    _print(study, outcomes, given.json)
 
 
 def _parser() -> ArgumentParser:
@@ -84,7 +82,7 @@ def _parser() -> ArgumentParser:
     add("--shrink", type=factor, default=4.0, metavar="FACTOR", help="how far below its logged size a job may go (4)")
     add("--grow", type=factor, default=4.0, metavar="FACTOR", help="and how far above (4)")
     add("--efficiency", type=logs.bounded(float, 0.5, 1), default=0.8, metavar="SHARE", help="at its logged size (0.8)")
-    add("--pause", type=logs.bounded(float, 0, 1e6), default=10.0, metavar="SECONDS", help="that a resize costs (10)")
+    add("--pause", type=logs.bounded(float, 0, 1e6), metavar="SECONDS", help="that a resize costs (10)")
     add("--evolve", type=factor, default=2.0, metavar="FACTOR", help="how far below and above an evolving job goes (2)")
     add("--evolve-from", type=share, default=0.3, metavar="SHARE", help="of its work, after which it grows (0.3)")
     add("--evolve-until", type=share, default=0.8, metavar="SHARE", help="and after which it shrinks (0.8)")
@@ -124,13 +122,23 @@ def _missing_limit(text: str) -> float:
     return limit
 
 
-def _runs(given: Namespace) -> list[Run]:
-    lists = [given.seed or [1], given.malleable or [0.0], given.moldable or [0.0], given.evolving or [0.0]]
-    seeds, *shares, policies = (list(dict.fromkeys(each)) for each in (*lists, given.policy or ["easy", "adaptive"]))
-    if sum(map(max, shares)) > 1 + 1e-9:
+def _check(given: Namespace) -> None:
+    if sum(max(shares or [0]) for shares in (given.malleable, given.moldable, given.evolving)) > 1 + 1e-9:
         raise UsageError("the shares of --malleable, --moldable and --evolving add up to more than 1")
     if given.evolve_from > given.evolve_until:
         raise UsageError("--evolve-from must not be above --evolve-until")
+    paths = [path for path in (given.schedule, given.report) if path]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise UsageError("--schedule and --report name the same file")
+    for path in paths:
+        logs.check_target(path, given)
+
+
+def _runs(given: Namespace, seeds: list[int]) -> list[Run]:
+    lists = [given.malleable or [0.0], given.moldable or [0.0], given.evolving or [0.0]]
+    *shares, policies = (list(dict.fromkeys(each)) for each in (*lists, given.policy or ["easy", "adaptive"]))
+    if len(seeds) * len(policies) * prod(map(len, shares)) > MAX_RUNS:
+        raise UsageError(f"a sweep has at most {MAX_RUNS} runs")
     names = ("shrink", "grow", "efficiency", "pause", "evolve", "evolve_from", "evolve_until")
     model = Elasticity(random=given.pick == "random", **{name: getattr(given, name) for name in names})
     runs = []
@@ -139,22 +147,23 @@ def _runs(given: Namespace) -> list[Run]:
     ):
         elasticity = replace(model, malleable=malleable, moldable=moldable, evolving=evolving, seed=seed * model.random)
         runs.append(Run(policy, elasticity, seed, position if logs.is_generated(given) else 0))
-        if len(runs) > MAX_RUNS:
-            raise UsageError(f"a sweep has at most {MAX_RUNS} runs")
     if len(seeds) > 1 and given.pick != "random" and not logs.is_generated(given):
         say("nothing here is random, so every seed gives the same result; see --pick")
     return runs
 
 
-def _study(given: Namespace, runs: list[Run]) -> Study:
-    workloads, site = logs.load(given, list(dict.fromkeys(run.seed for run in runs)))
+def _study(given: Namespace) -> Study:
+    seeds = list(dict.fromkeys(given.seed or [1]))
+    workloads, site = logs.load(given, seeds)
+    given.pause = workloads[0].pause if given.pause is None else given.pause
+    runs = _runs(given, seeds)
     logs.require_jobs(given.log, workloads[0])
     if site is None:
         jobs, unit = workloads[0].jobs, "nodes" if workloads[0].in_nodes else "processors"
         raise UsageError(
             f"{given.log} does not say how large its machine is; give --processors N, or --cluster with its "
             f"slurm.conf. Its largest job has {max(job.size for job in jobs)} {unit}, and by its times up to "
-            f"{peak_cpus(jobs)} were in use at once"
+            f"{peak_cpus(jobs)} were in use at once, which a log's errors can inflate"
         )
     repairs = []
     for workload in workloads:
@@ -204,7 +213,13 @@ def _print(study: Study, outcomes: list[Outcome], as_json: bool) -> None:
         ]
         account = logs.account(study.workloads[0], study.repaired)
         print_json(
-            {"workload": account, "processors": study.site.cpus, "assumptions": study.assumptions(), "runs": runs}
+            {
+                "workload": account,
+                "processors": study.site.cpus,
+                "assumptions": study.assumptions(),
+                "runs": runs,
+                "recorded": study.recorded_figures,
+            }
         )
         return
     header, *rows = comparison(study, outcomes)
@@ -216,7 +231,8 @@ def _write_schedules(study: Study, outcomes: list[Outcome], given: Namespace) ->
     from supple.report.schedules import write_schedule
 
     stem, extension = os.path.splitext(given.schedule)
-    for run, outcome in zip(study.runs, outcomes, strict=True):
+    pairs = zip(study.runs, outcomes, strict=True)
+    for run, outcome in {study.label(pair[0]): pair for pair in pairs}.values():
         path = given.schedule
         if len(study.runs) > 1:
             path = f"{stem}.{study.label(run).replace(', ', '.').replace('%', '').replace(' ', '-')}{extension}"

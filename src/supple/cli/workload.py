@@ -31,14 +31,14 @@ def workload(arguments: list[str]) -> None:
     put_in_order(log.jobs)
     processors, repaired = site.cpus if site else 0, count_repairs(log.jobs)
     facts = describe(log, processors)
+    if given.swf:
+        with logs.writing(given.swf) as file:
+            file.writelines(swf_lines(log.jobs, _header(log, processors)))
     if given.json:
         print_json({"workload": logs.account(log, repaired), **facts, "assumptions": log.assumptions})
     else:
         print_lines([*logs.account_lines(log, repaired), *map(printable, log.assumptions), ""])
         _print(facts)
-    if given.swf:
-        with logs.writing(given.swf) as file:
-            file.writelines(swf_lines(log.jobs, _header(log, processors)))
 
 
 def _header(log: Workload, processors: int) -> dict[str, object]:
@@ -53,16 +53,16 @@ def _header(log: Workload, processors: int) -> dict[str, object]:
 
 
 def _print(facts: Section) -> None:
-    load = f"{facts['load']:.1%} of {facts['processors']:,} processors" if facts["load"] else ""
-    users, arrivals = facts["users"], facts["arrivals"]
+    load = f"{facts['load']:.1%} of {facts['processors']:,} {facts['unit']}s" if facts["load"] else ""
+    users, arrivals, bursts = facts["users"], facts["arrivals"], facts["arrivals"]["burst_share"]
     rows = [
         ("submitted over", rough_duration(facts["span_s"])),
-        ("work", f"{facts['cpu_hours']:,.0f} CPU hours"),
+        ("work", f"{facts['cpu_hours']:,.1f} {facts['unit']} hours"),
         ("offered load", load or ("not known without --processors or --cluster" if facts["span_s"] else "")),
         ("run times", _spread(facts["run_time_s"])),
         ("recorded waits", _spread(facts["recorded_wait_s"])),
         ("users", users["count"] or "not in the log"),
-        ("in bursts", f"{arrivals['burst_share']:.0%} of the jobs follow their user's last within {BURST_SECONDS} s"),
+        ("in bursts", bursts and f"{bursts:.0%} of the jobs follow their user's last within {BURST_SECONDS} s"),
     ]
     print_table([row for row in rows if row[1]])
     _print_shares("SIZE", [(row["size"], row) for row in facts["sizes"]])

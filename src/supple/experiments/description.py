@@ -37,6 +37,7 @@ def describe(workload: Workload, processors: int) -> Section:
         "jobs": len(jobs),
         "span_s": span,
         "processors": processors or None,
+        "unit": "node" if workload.in_nodes else "CPU",
         "cpu_hours": work / 3600,
         "load": work / (processors * span) if processors and span else None,
         "peak_cpus": peak_cpus(jobs),
@@ -85,7 +86,7 @@ def _arrivals(workload: Workload) -> Section:
         "zone": zone_name if dated else None,
         "by_hour": by_hour,
         "by_weekday": by_weekday if dated else None,
-        "burst_share": in_bursts / len(jobs),
+        "burst_share": in_bursts / len(jobs) if any(last) else None,
     }
 
 

@@ -1,5 +1,7 @@
 """A set of replays to compare, and the assumptions behind them."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
 from supple.formats.logs.traits import EVOLVING, MOLDABLE
@@ -9,6 +11,10 @@ from supple.formats.text import counted
 from supple.policy.presets import PRESETS
 from supple.sim.elasticity import Elasticity
 from supple.sim.schedule import Schedule
+from supple.sim.series import recorded
+
+ARRIVALS = "It is empty at the start and never fails. Jobs arrive as they did, however long others wait."
+ALL_RIGID = "Every job is rigid, so none is resized; --malleable SHARE changes that."
 
 
 class Trial(Struct, frozen=True):
@@ -42,7 +48,7 @@ class Run(Struct):
         return shares | {"seed": self.seed}
 
 
-class Study(Struct):
+class Study(Struct, dict=True):
     name: str
     site: Site
     workloads: list[Workload]  # one, or from a generator one for each seed
@@ -50,33 +56,45 @@ class Study(Struct):
     runs: list[Run]
 
     def label(self, run: Run) -> str:
-        """Its policy, and the settings in which it differs from other runs."""
-        varied = [
-            name for name, value in run.settings.items() if any(each.settings[name] != value for each in self.runs)
-        ]
-        return ", ".join([run.policy, *(_setting(name, run.settings[name]) for name in varied)])
+        """Its policy, and those settings that vary among the runs and matter to it."""
+        names = [name for name in self._varied if run.trial.elasticity or (name == "seed" and len(self.workloads) > 1)]
+        return ", ".join([run.policy, *(_setting(name, run.settings[name]) for name in names)])
+
+    @cached_property
+    def _varied(self) -> list[str]:
+        return [name for name in self.runs[0].settings if len({run.settings[name] for run in self.runs}) > 1]
+
+    @cached_property
+    def recorded_figures(self) -> dict[str, float] | None:
+        """With the waits that the log has, if it has nearly all."""
+        jobs, schedule = recorded(self.workloads[0].jobs)
+        return schedule.figures(jobs, self.site.cpus) if len(jobs) >= 0.9 * len(self.workloads[0].jobs) else None
+
+    @property
+    def has_elastic_jobs(self) -> bool:
+        return any(run.elasticity.applies for run in self.runs) or any(job.scaling for job in self.workloads[0].jobs)
 
     def assumptions(self) -> list[str]:
         site, workload = self.site, self.workloads[0]
         if site.pooled:
-            machine = (
-                f"The machine is one pool of {site.cpus:,} processors ({site.source}). Memory and GPUs are not counted."
-            )
+            unit = "nodes" if workload.in_nodes else "processors"
+            said = [
+                f"The machine is one pool of {site.cpus:,} {unit} ({site.source}). Memory and GPUs are not counted."
+            ]
         else:
-            machine = f"The machine has {counted(len(site.nodes), 'node')} with {site.cpus:,} CPUs ({site.source})."
-        return [
-            machine,
-            *site.assumptions,
-            "It is empty at the start and never fails. Jobs arrive as they did, however long others wait.",
-            *workload.assumptions,
-            *self._elastic_assumptions(),
-        ]
+            said = [f"The machine has {counted(len(site.nodes), 'node')} with {site.cpus:,} CPUs ({site.source})."]
+        if self.recorded_figures and self.recorded_figures["utilization"] > 1:
+            said.append("As recorded, the jobs used more than that, so the real machine was larger.")
+        said += [*site.assumptions, ARRIVALS, *workload.assumptions]
+        if any(run.policy == "easy-plus-plus" for run in self.runs) and not any(job.user for job in workload.jobs):
+            said.append("The log names no users, so easy-plus-plus predicts as if all jobs were one user's.")
+        return said + self._elastic_assumptions()
 
     def _elastic_assumptions(self) -> list[str]:
         models = [run.elasticity for run in self.runs if run.elasticity.applies]
         elastic = any(PRESETS[run.policy].elastic for run in self.runs)
-        if not models and not any(job.scaling for job in self.workloads[0].jobs):
-            return ["Every job is rigid, so none is resized; --malleable SHARE changes that."] if elastic else []
+        if not self.has_elastic_jobs:
+            return [ALL_RIGID] if elastic else []
         said = []
         if rigid := [
             policy for policy in dict.fromkeys(run.policy for run in self.runs) if not PRESETS[policy].elastic
@@ -105,6 +123,8 @@ def _model_assumptions(models: list[Elasticity], site: Site) -> list[str]:
         f"Their speed is modelled by Amdahl's law, {model.efficiency:.0%} efficient at the logged size. "
         "A job that shrinks gets more efficient, so part of any gain is the model's.",
     ]
+    if not site.pooled:
+        said.append("Their CPUs may lie on any number of nodes, which by itself helps to fill the machine.")
     if any(each.malleable or each.moldable for each in models):
         said.append(f"A job may run at from 1/{model.shrink:g} to {model.grow:g} times its logged size.")
     if any(each.evolving for each in models):

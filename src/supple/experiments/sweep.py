@@ -34,7 +34,8 @@ def sweep(study: Study, keep: bool, tick: Tick, workers: int = 0, dask: str = ""
         outcomes = _on_cores(study, trials, keep, tick, workers)
     else:
         outcomes = [replay(study, trial, keep, tick) for trial in trials]
-    return [outcomes[trials.index(run.trial)] for run in study.runs]
+    by_trial = dict(zip(trials, outcomes, strict=True))
+    return [by_trial[run.trial] for run in study.runs]
 
 
 def distinct_trials(study: Study) -> list[Trial]:
@@ -56,7 +57,9 @@ def _on_cores(study: Study, trials: list[Trial], keep: bool, tick: Tick, workers
         try:
             futures = [pool.submit(_replay_in_worker, trial, keep) for trial in trials]
             while wait(futures, 0.2).not_done:
-                tick(-told + (told := done.value))
+                total = done.value
+                tick(total - told)
+                told = total
             return [future.result() for future in futures]
         except BrokenExecutor:
             raise SuppleError("a replay's process was killed, perhaps for its memory; try fewer --workers") from None

@@ -38,6 +38,7 @@ class Config:
         self._sets: dict[str, Line] = {}
         self._partitions: dict[str, Line] = {}
         self._defaults: dict[str, Line] = {"nodename": {}, "partitionname": {}}
+        self._future: set[str] = set()
         self._done: set[Path] = set()
         self._missing: list[str] = []
 
@@ -92,6 +93,8 @@ class Config:
 
     def _take(self, line: Line, text: str) -> None:
         kind, name = next(iter(line.items()))
+        if kind in self._defaults and re.search(r"\s\w+=", name):
+            raise ValueError("the quotes here take in more than the names")
         if kind in self._defaults and "{{" in text:
             raise ValueError("this is a template; use the slurm.conf that was made from it, or give --processors")
         if kind in self._defaults and name.upper() == "DEFAULT":
@@ -110,6 +113,7 @@ class Config:
 
     def _add_nodes(self, line: Line) -> None:
         if line.get("state", "").upper() == "FUTURE":
+            self._future.update(hostlist.expand(line["nodename"]))
             return
         sockets = ("boards", "socketsperboard") if "socketsperboard" in line else ("sockets",)
         counted_cpus = prod(
@@ -117,7 +121,7 @@ class Config:
         )
         cpus = values.positive(line.get("cpus") or line.get("procs") or str(counted_cpus))
         memory = values.memory(line["realmemory"]) if line.get("realmemory", "1") != "1" else UNCOUNTED
-        kinds = re.findall(r"(?:^|,)gpu((?::[^,(]*)?)", line.get("gres", ""))
+        kinds = re.findall(r"(?:^|,)gpu(:[^,(]*|(?=[,(]|$))", line.get("gres", ""))
         gpus = sum(values.count(last) if (last := kind.rpartition(":")[2]).isdecimal() else 1 for kind in kinds)
         for name in hostlist.expand(line["nodename"]):
             self._nodes[name] = SiteNode(name, cpus, memory, gpus)
@@ -140,7 +144,7 @@ class Config:
             return list(self._nodes)
         if line := self._sets.get(name):
             return _hosts(line.get("nodes", "")) + self._features.get(line.get("feature", ","), [])
-        return [name]
+        return [] if name in self._future else [name]
 
     def _find_networks(self, site: Site) -> None:
         """Slurm lets no job span nodes that no switch joins."""

@@ -8,6 +8,7 @@ from typing import Any
 from supple.formats.text import rough_duration
 
 WIDTH = 860  # of the plot, in the units of the drawing
+LAST_DATE = 2e11  # datetime ends with the year 9999
 TIME_STEPS = [1, 5, 15, 60, 300, 900, *(3600 * hours for hours in (1, 3, 6, 12))]
 TIME_STEPS += [86400 * days for days in (1, 2, 7, 14, 30, 61, 91, 182, 365)]
 
@@ -36,7 +37,7 @@ class TimeAxis:
         return [(self.x(time), self.name(time, form, noon)) for time in (number * step - offset for number in numbers)]
 
     def name(self, time: float, form: str = "%d %b %Y %H:%M", shift: float = 0.0) -> str:
-        if self._epoch is None:
+        if self._epoch is None or self._epoch + time > LAST_DATE:
             return rough_duration(time)
         return datetime.fromtimestamp(self._epoch + time + shift, self._zone).strftime(form)
 

@@ -24,14 +24,16 @@ Piece = tuple[int, int, int]  # from and up to a column of the chart, and a size
 
 
 def busy_window(jobs: list[LoggedJob], schedules: list[Schedule], start: float, end: float) -> tuple[float, float]:
-    """A stretch with about the usual number of starts and a well-filled machine; of those, one with large resizes."""
+    """A stretch with about the usual number of starts and a well-filled machine; of those, an eventful one."""
     if len(jobs) <= WHOLE_UP_TO_JOBS:
         return start, end
     count = len(jobs) // WINDOW_JOBS
     width = (end - start) / count
     used, starts, moved = cpus_in_use(jobs, schedules[0], Buckets(start, width, count)), [0] * count, [0] * count
-    for time in schedules[0].starts:
-        starts[min(int((time - start) / width), count - 1)] += 1
+    visible = max(job.size for job in jobs) // 10 + 1
+    for job, time in enumerate(schedules[0].starts):
+        starts[window := min(int((time - start) / width), count - 1)] += 1
+        moved[window] += min(jobs[job].size, visible)
     elastic = next((each for each in schedules if each.resized), schedules[0])
     for job in elastic.resized:
         for (_, before), (time, size) in pairwise(elastic.sizes(job, jobs[job])[:-1]):

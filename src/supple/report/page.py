@@ -9,18 +9,19 @@ import jinja2
 
 from supple import __version__
 from supple.experiments.description import zone_of
-from supple.experiments.study import Outcome, Study
+from supple.experiments.study import ALL_RIGID, Outcome, Study
 from supple.formats.logs.job import LoggedJob
 from supple.formats.text import printable, rough_duration
 from supple.policy.presets import PRESETS
 from supple.report.axes import WIDTH, TimeAxis, line_chart
-from supple.report.comparison import RECORDED, comparison, is_representative
+from supple.report.comparison import RECORDED, comparison
 from supple.report.gantt import busy_window, gantt_chart
 from supple.sim import series
 from supple.sim.schedule import Schedule
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for all eyes
 RECORDED_COLOUR = "#8a8f98"
+MODELLED = "This supposes that some jobs could run at other sizes than they did, at a modelled speed."
 BUCKETS = 172
 TOP_USERS = 12
 
@@ -36,7 +37,7 @@ def page(study: Study, outcomes: list[Outcome]) -> str:
     workload, cpus = study.workloads[0], study.site.cpus
     runs = _shown(study, outcomes)
     known, history = series.recorded(workload.jobs)
-    shown = runs + [Shown(RECORDED, RECORDED_COLOUR, known, history)] * is_representative(len(known), study)
+    shown = runs + [Shown(RECORDED, RECORDED_COLOUR, known, history)] * bool(study.recorded_figures)
     zone, zone_name = zone_of(workload)
     whole = TimeAxis(workload.jobs[0].submit, max(max(run.schedule.ends) for run in runs), workload.epoch, zone)
     window = TimeAxis(
@@ -62,7 +63,7 @@ def page(study: Study, outcomes: list[Outcome]) -> str:
         has_recorded=len(shown) > len(runs),
         gantts=[(run.label, gantt_chart(window, run.jobs, run.schedule, cpus)) for run in runs],
         utilisation=line_chart(whole, _lines(shown, whole, series.cpus_in_use, cpus), "{:.0%}".format, top=1.0),
-        queue=line_chart(whole, _lines(shown, whole, series.jobs_waiting, 1), "{:,.10g}".format),
+        queue=line_chart(whole, _lines(shown, whole, series.jobs_waiting, 1), "{:,.0f}".format, top=5.0),
         spread=_spread(shown),
         by_size=_by_size(shown),
         by_user=_by_user(shown),
@@ -75,7 +76,7 @@ def _shown(study: Study, outcomes: list[Outcome]) -> list[Shown]:
     first: dict[object, tuple[str, Schedule]] = {}
     for run, outcome in zip(study.runs, outcomes, strict=True):
         if run.workload == 0 and outcome.schedule:
-            first.setdefault(run.trial, (study.label(run) if run.trial.elasticity else run.policy, outcome.schedule))
+            first.setdefault(run.trial, (study.label(run), outcome.schedule))
     jobs = study.workloads[0].jobs
     return [
         Shown(label, colour, jobs, schedule) for (label, schedule), colour in zip(first.values(), COLOURS, strict=False)
@@ -84,12 +85,8 @@ def _shown(study: Study, outcomes: list[Outcome]) -> list[Shown]:
 
 def _findings(study: Study, outcomes: list[Outcome]) -> list[str]:
     """The first run, beside the one on the same jobs whose users have their results soonest."""
-    rows = [
-        (study.label(run), outcome.figures)
-        for run, outcome in zip(study.runs, outcomes, strict=True)
-        if not run.workload
-    ]
-    (name, first), others = rows[0], rows[1:]
+    pairs = zip(study.runs, outcomes, strict=True)
+    (name, first), *others = {study.label(run): outcome.figures for run, outcome in pairs if not run.workload}.items()
     wait, turnaround = "mean_wait_s", "mean_turnaround_s"
     found = [
         f"Under {name}, a job waits {rough_duration(first[wait])} on average, and its user has the result "
@@ -97,20 +94,28 @@ def _findings(study: Study, outcomes: list[Outcome]) -> list[str]:
     ]
     if others:
         name, best = min(others, key=lambda row: row[1][turnaround])
-        lead = f"Of the others, {name} gives results soonest:" if len(others) > 1 else f"Under {name},"
+        lead = f"Of the other runs of the same jobs, {name} is quickest:" if len(others) > 1 else f"Under {name},"
         found.append(
-            f"{lead} the mean wait is {_change(first, best, wait)}, the time to a result "
-            f"{_change(first, best, turnaround)}, and the longest wait {_change(first, best, 'max_wait_s')}."
+            f"{lead} the mean wait is {_change(first[wait], best[wait])}, the time to a result "
+            f"{_change(first[turnaround], best[turnaround])}, and the longest wait "
+            f"{_change(first['max_wait_s'], best['max_wait_s'])}."
         )
-    if any(run.trial.elasticity and run.elasticity.applies for run in study.runs):
-        found.append("This supposes that some jobs could run at other sizes than they did, at a modelled speed.")
+    if any(run.trial.elasticity for run in study.runs):
+        found.append(MODELLED if study.has_elastic_jobs else ALL_RIGID)
     return found
 
 
-def _change(before: dict[str, float], after: dict[str, float], key: str) -> str:
-    if not before[key] or abs(change := after[key] / before[key] - 1) < 0.005:
-        return rough_duration(after[key]) + " (the same)" * bool(before[key] or not after[key])
-    return f"{rough_duration(after[key])} ({abs(change):.0%} {'longer' if change > 0 else 'shorter'})"
+def _change(before: float, after: float) -> str:
+    if abs(after - before) <= 0.005 * before:
+        return "the same"
+    if not before:
+        return rough_duration(after)
+    ratio = after / before
+    if ratio >= 2:
+        words = f"{ratio:,.1f} times as long"
+    else:
+        words = "over 99% shorter" if ratio < 0.01 else f"{abs(ratio - 1):.0%} {'longer' if ratio > 1 else 'shorter'}"
+    return f"{rough_duration(after, before if 0.1 < ratio < 10 else 0)} ({words})"
 
 
 def _lines(

@@ -71,8 +71,9 @@ def mix(processors: int, seed: int, jobs: int, load: float) -> Workload:
             job.submit += time
             workload.add(job)
     workload.jobs.sort(key=lambda job: job.submit)
-    for workload.rows, job in enumerate(workload.jobs, 1):  # noqa: B020
-        job.number = workload.rows
+    for number, job in enumerate(workload.jobs, 1):
+        job.number = number
+    workload.rows = len(workload.jobs)
     workload.assumptions.append(f"The jobs are generated, to offer a load of {load:.0%}. They stand for no real site.")
     return workload
 

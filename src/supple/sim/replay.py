@@ -76,7 +76,8 @@ class Replay:
         while now < inf:
             self._play(now)
             now = min(min(self._next_arrival, self._agenda.first), self._core.next_pass(now))
-        for job in self._state.jobs.values():
+        if self._state.jobs:
+            job = next(iter(self._state.jobs.values()))
             raise SuppleError(f"job {self._logged(job).id} never started: {job.reason or 'the policy left it waiting'}")
         return self._schedule
 

@@ -37,7 +37,7 @@ class Requests:
             scaling.smallest,
             scaling.largest,
             scaling.preferred,
-            limit=job.limit / scaling.speed(scaling.preferred),
+            limit=_scaled_limit(job.limit, scaling),
             mode="" if scaling.kind == MOLDABLE else RESTART,
             evolving=scaling.kind == EVOLVING,
             grace=0.0,
@@ -73,3 +73,9 @@ class Requests:
                 self._others.clear()
             request = self._others[spec] = Request(spec)
         return request
+
+
+def _scaled_limit(limit: float, scaling: Scaling) -> float:
+    """At the preferred size, and long enough for the same work at any other, even for a job that slows as it grows."""
+    sizes = (scaling.smallest, scaling.preferred, scaling.largest)
+    return max([limit / scaling.speed(size) * min(size / scaling.preferred, 1.0) for size in sizes])

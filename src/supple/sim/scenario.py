@@ -5,9 +5,9 @@ from math import inf
 from operator import attrgetter
 from typing import Final
 
+from supple.core.feasibility import impossibility
 from supple.core.machine import Machine, Node
 from supple.formats.logs.job import LoggedJob
-from supple.formats.logs.traits import Needs
 from supple.formats.logs.workload import Workload
 from supple.formats.site import Site
 from supple.formats.text import duration
@@ -54,12 +54,11 @@ def put_in_order(jobs: list[LoggedJob]) -> None:
 
 
 def keep_those_that_fit(workload: Workload, site: Site) -> None:
-    _count_in_cpus(workload, site)
     cpus, jobs = site.cpus, workload.jobs
     workload.jobs = [job for job in jobs if job.size <= cpus and job.held <= cpus]
     if too_large := len(jobs) - len(workload.jobs):
         workload.skipped[TOO_LARGE] = too_large
-    if too_large > len(jobs) / 20:
+    if too_large > len(jobs) / 20 and not workload.in_nodes:
         workload.assumptions.append(
             f"{too_large / len(jobs):.0%} of the jobs are larger than the machine. If its {cpus:,} processors are "
             "nodes, give the number of its CPUs, or name the column of nodes with --columns cpus=NAME."
@@ -68,20 +67,6 @@ def keep_those_that_fit(workload: Workload, site: Site) -> None:
 
 def count_repairs(jobs: list[LoggedJob]) -> dict[str, int]:
     return dict(Counter([repair for job in jobs for repair in job.repairs]))
-
-
-def _count_in_cpus(workload: Workload, site: Site) -> None:
-    if not workload.in_nodes:
-        return
-    if site.pooled:
-        workload.assumptions.append("The log's sizes count nodes, so each of the machine's processors is a node.")
-        return
-    each = Counter([node.cpus for node in site.nodes]).most_common(1)[0][0]
-    workload.assumptions.append(f"The log's sizes count nodes. Each is taken to be {each} CPUs, as most nodes are.")
-    for job in workload.jobs:
-        needs = job.needs or Needs()
-        job.needs = Needs(job.size, needs.memory, needs.gpus, needs.partition)
-        job.size, job.held, job.scaling = job.size * each, 0, None
 
 
 def _assume_limits(workload: Workload, unlimited: list[LoggedJob], site: Site, rule: float) -> None:
@@ -102,7 +87,7 @@ def _assume_limits(workload: Workload, unlimited: list[LoggedJob], site: Site, r
         assumed = f"{duration(longest)}, the longest time in the log"
     else:
         assumed = duration(rule)
-    first = "its partition's, or else " if from_partition else ""
+    first = "its partition's, if it ran within that, or else " if from_partition else ""
     workload.assumptions.append(f"A job without a time limit gets {first}{assumed} (--missing-limit).")
 
 
@@ -115,4 +100,7 @@ def _keep_those_with_a_place(workload: Workload, site: Site) -> None:
         if machine.usable_for(requests.rigid(job)):
             workload.jobs.append(job)
         else:
+            if NO_PLACE not in workload.skipped:
+                reason = impossibility(machine, requests.rigid(job))
+                workload.assumptions.append(f"The first job that no nodes can hold is {job.id}: {reason}.")
             workload.skip(NO_PLACE)

@@ -91,7 +91,7 @@ def by_group(
 
 def percentiles(values: list[float]) -> list[float]:
     ordered = sorted(values)
-    return [ordered[(len(ordered) - 1) * percent // 100] for percent in PERCENTILES]
+    return [ordered[(len(ordered) * percent - 1) // 100] for percent in PERCENTILES]
 
 
 def size_class(size: int) -> int:

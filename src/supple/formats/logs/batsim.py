@@ -40,7 +40,7 @@ class Document(Struct):
 
 def read_batsim(data: object, options: ReadOptions) -> Workload:
     document = msgspec.convert(data, Document, strict=False)
-    workload = Workload("Batsim", rows=len(document.jobs), processors=max(document.nb_res, 0))
+    workload = Workload("Batsim", rows=len(document.jobs), processors=max(document.nb_res, 0), in_nodes=True)
     profiles = Profiles(document.profiles, Hardware(options))
     for row in document.jobs:
         try:

@@ -16,6 +16,7 @@ _DATES = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"
 _NAMED_DATES = ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
 _TIMES = (" %H:%M:%S", "T%H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", ", %H:%M:%S", ", %I:%M:%S %p")
 DATE_FORMATS = ["%a %b %d %H:%M:%S %Y", *(date + time for date in _DATES + _NAMED_DATES for time in _TIMES)]
+LARGEST = 1e20
 SPREADSHEET_DAYS = 25569  # from its day 0 to the Unix epoch
 
 
@@ -33,7 +34,7 @@ def number(text: str, decimal_comma: bool) -> float:
             decimal_comma and re.fullmatch(r"\d+,\d+", text)
         ):
             text = text.replace(",", "")
-    if not abs(value := float(text.replace(",", "."))) < 1e20:
+    if not abs(value := float(text.replace(",", "."))) < LARGEST:
         raise ValueError(text)
     return value
 
@@ -60,9 +61,12 @@ def seconds(text: str, unit: int, decimal_comma: bool) -> float | None:
         return number(text, False) * unit
     if match := _DURATION.fullmatch(text) or _ISO_DURATION.fullmatch(text):
         parts = [float((part or "0").replace(",", ".")) for part in match.groups()]
-        if ":" in text and match[1] and not match[2]:  # D-H:M
+        if ":" in text and not match[2] and (match[1] or unit == SECONDS_IN["hours"]):  # [D-]H:M
             parts = [parts[0], parts[2], parts[3], 0]
-        return parts[0] * 86400 + parts[1] * 3600 + parts[2] * 60 + parts[3]
+        return min(parts[0] * 86400 + parts[1] * 3600 + parts[2] * 60 + parts[3], LARGEST)
+    if text.endswith((" am", " pm")):  # a spreadsheet has taken it for a time of day
+        time = datetime.strptime(text, "%I:%M:%S %p")
+        return time.hour * 3600.0 + time.minute * 60 + time.second
     return number(text, decimal_comma) * unit
 
 
@@ -94,6 +98,8 @@ class Clock:
     """Reads times as Unix seconds. One that names no zone is taken as it stands, as if in UTC."""
 
     def __init__(self, date_format: str, decimal_comma: bool) -> None:
+        if "%" in date_format and not _fits(f"{datetime(2001, 2, 3, tzinfo=UTC):{date_format}}", date_format):
+            raise UsageError(f"--date-format {date_format!r} is not a format that strptime can read")
         self.formats = [date_format] if date_format else []  # those that fit all that has been seen
         self.numeric: bool | None = None
         self._decimal_comma = decimal_comma
@@ -104,7 +110,12 @@ class Clock:
             return len(self.formats) == 1
         if re.fullmatch(r"\d[.,]\d{1,7}[eE]\+?\d+", text):
             raise UsageError(f"the time {text} has lost digits, as in a spreadsheet; use the original file")
-        if re.fullmatch(r"[3-6]\d{4}[.,]\d{4,}", text):
+        if re.fullmatch(r"[3-6]\d{4}([.,]0*)?", text):  # midnight, if it is a spreadsheet's day
+            return False
+        if re.fullmatch(r"(19|20)\d{10}(\d\d)?", text):
+            self.formats = ["%Y%m%d%H%M" + "%S" * (len(text) == 14)]
+            return True
+        if re.fullmatch(r"[3-6]\d{4}[.,]\d+", text):
             raise UsageError(
                 f"the time {text} may be seconds or a spreadsheet's days; give --date-format seconds or days"
             )
@@ -115,6 +126,10 @@ class Clock:
             return len({each.startswith("%d") for each in self.formats}) == 1
         self.numeric = text[4:5] != "-"
         return True
+
+    def fits_if_swapped(self, text: str) -> bool:
+        swapped = [re.sub("%[dm]", lambda found: "%m" if found[0] == "%d" else "%d", each) for each in self.formats]
+        return any(_fits(text, each) for each in swapped[:1])
 
     def read(self, text: str) -> float | None:
         if len(text) < 8 and text.lower() in ABSENT:
@@ -144,6 +159,6 @@ def _unix(time: datetime) -> float:
 def _fits(text: str, date_format: str) -> bool:
     try:
         datetime.strptime(text, date_format)
-    except ValueError:
+    except (ValueError, re.error):
         return False
     return True

@@ -88,7 +88,11 @@ class Naming:
             matches = [positions[name] for name in known.split() if name in positions]
             if matches and field not in self.chosen:
                 found[field] = (matches[0], stems[matches[0]][1])
-        if "cpus" in found and plains[found["cpus"][0]] in ("reqcpus", "processorsreq"):
+        if (
+            "cpus" in found
+            and plains[found["cpus"][0]] in ("reqcpus", "processorsreq")
+            and "cputime" not in self.chosen
+        ):
             found.pop("cputime", None)  # that counts the CPUs that the job was given, which may be more
         _check_enough(found, names)
         return found
@@ -103,8 +107,10 @@ def _check_enough(found: dict[str, tuple[int, int]], names: list[str]) -> None:
     }
     if missing := [words for words, there in needed.items() if not there]:
         nouns, fields, exports = zip(*missing, strict=True)
+        unusable = [name for name in names if plain(name).startswith("cputime") and "run" in fields]
+        aside = f" {unusable[0]} is not one, and gives one only with AllocCPUS." if unusable else ""
         raise UsageError(
-            f"no column gives the {' or the '.join(nouns)}. Say which does with "
+            f"no column gives the {' or the '.join(nouns)}.{aside} Say which does with "
             f"--columns {','.join(f'{field}=NAME' for field in fields)}, or export it again with "
             f"{','.join(exports)} in sacct's --format. Its columns are {listed(names, 40)}"
         )

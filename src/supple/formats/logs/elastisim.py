@@ -137,7 +137,7 @@ def _busiest(amount: Formula | list[float], pattern: str, variables: dict[str, f
 
 
 def read_elastisim(rows: list[object], path: str, options: ReadOptions) -> Workload:
-    workload, hardware = Workload("ElastiSim", rows=len(rows)), Hardware(options)
+    workload, hardware = Workload("ElastiSim", rows=len(rows), in_nodes=True), Hardware(options)
     models: dict[str, Model] = {}
     for number, row in enumerate(rows):
         try:

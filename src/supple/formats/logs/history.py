@@ -34,7 +34,7 @@ class Record(Struct):
 
 
 def read_history(rows: list[object]) -> Workload:
-    workload = Workload("Supple's history", rows=len(rows), epoch=0.0)
+    workload = Workload("Supple's history", rows=len(rows), epoch=0.0, pause=0.0)  # its run times include the resizes
     for row in rows:
         try:
             record = msgspec.convert(row, Record, strict=False)

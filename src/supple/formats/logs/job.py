@@ -8,7 +8,7 @@ NO_SUBMIT_TIME: Final = "no submit time"
 NO_SIZE: Final = "no size"
 NO_RUN_TIME: Final = "no run time"
 
-MAX_SECONDS: Final = 1e11  # of any time in a log, so that sums keep their precision
+MAX_SECONDS: Final = 1e10  # of any time in a log, so that sums keep their precision
 
 
 @mypyc_attr(acyclic=True)

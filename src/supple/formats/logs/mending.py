@@ -6,10 +6,11 @@ sacct escapes neither its separator nor line ends. What gives a row away is whic
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from supple.formats.logs.columns import plain
 from supple.formats.logs.table import Row, Table
 
 MAX_ROW_LINES = 1000
-MAX_SURPLUS = 1000  # separators within one row's free text
+MAX_SURPLUS = 200  # separators within one row's free text
 NEVER_EMPTY = ("id", "submit", "start", "end", "run", "cpus", "nodes", "state")
 
 Reader = tuple[str, int, Callable[[str], object]]  # a field, its position, and what reads it or raises ValueError
@@ -20,8 +21,10 @@ Read = tuple[int, list[str], Values | None]  # a line's number, its cells, and u
 class Mender:
     def __init__(self, table: Table, readers: list[Reader]) -> None:
         self._width = len(table.names)
+        self._named = self._width - (not table.names[-1].strip())  # with sacct -p, each line ends in a pipe
         self._separator = table.separator
         self._free = table.free_positions()
+        self._directories = [at for at, name in enumerate(table.names) if plain(name) == "workdir"]
         self._readers = readers
         self._checks = {position: reader for _, position, reader in readers}
         self._ends_in_text = self._width - 1 in self._free
@@ -57,9 +60,14 @@ class Mender:
             if row:
                 self._open = self._ends_in_text
                 yield number, row, self._read(row)
-            elif not blank and not (self._open and len(cells) <= self._width // 2):
+            elif not blank and not (self._open and self._is_text(cells)):
                 yield number, cells, None
             del odd[:used]
+
+    def _is_text(self, cells: list[str]) -> bool:
+        """Whether it is more like the rest of a command than like a row that was cut short."""
+        whole = len(cells) - 1
+        return whole < self._width // 2 and not (min(self._checks) < whole and self._fits(cells, 0, whole, 0))
 
     def _first_row(self, odd: list[Row]) -> tuple[list[str] | None, int]:
         """The row that begins at the first line, and how many lines it takes."""
@@ -83,33 +91,39 @@ class Mender:
         return self._fits(cells, 0, self._free[0], 0)
 
     def _align(self, cells: list[str]) -> list[str] | None:
-        """None unless all ways to share out the surplus cells among the free text give the same values."""
+        """The best way to share out the surplus cells among the free text, unless one as good has other values."""
         surplus = len(cells) - self._width
-        padded = not "".join(cells[self._width :]).strip()
+        padded = not "".join(cells[self._named :]).strip()
         if surplus >= 0 and padded and self._fits(cells, 0, self._width, 0):
             return cells
         if not (self._free and 0 < surplus <= MAX_SURPLUS) or not self._fits(cells, 0, self._free[0], 0):
             return None
-        # For each count of cells given to free text so far, up to two different readings of the row.
+        # For each count of cells given to free text so far, the two best different readings of the row.
         readings = {0: [cells[: self._free[0]]]}
         for free, stop in zip(self._free, [*self._free[1:], self._width], strict=True):
             shifts = [surplus] if stop == self._width else range(surplus + 1)
             fitting = [shift for shift in shifts if self._fits(cells, free + 1, stop, shift)]
             readings = {shift: self._extend(readings, cells, free, stop, shift) for shift in fitting}
         rows = readings.get(surplus, [])
-        return rows[0] if len(rows) == 1 else None
+        return rows[0] if rows and all(self._merit(row) < self._merit(rows[0]) for row in rows[1:]) else None
 
     def _extend(
         self, readings: dict[int, list[list[str]]], cells: list[str], free: int, stop: int, shift: int
     ) -> list[list[str]]:
         distinct: dict[tuple[str, ...], list[str]] = {}
         for before, rows in readings.items():
-            for row in rows if before <= shift and len(distinct) < 2 else ():
+            for row in rows if before <= shift else ():
                 text = self._separator.join(cells[free + before : free + shift + 1])
                 longer = [*row, text, *cells[free + shift + 1 : stop + shift]]
                 if self._fits(longer, free, free + 1, 0):
-                    distinct.setdefault(tuple(longer[at] for at in self._checks if at < stop), longer)
-        return list(distinct.values())
+                    values = tuple(longer[at] for at in self._checks if at < stop)
+                    distinct[values] = max(distinct.get(values, longer), longer, key=self._merit)
+        return sorted(distinct.values(), key=self._merit, reverse=True)[:2]
+
+    def _merit(self, row: list[str]) -> int:
+        """Values are seldom empty and never padded, and a working directory begins with a slash."""
+        values = sum(0 < len(row[at]) == len(row[at].strip()) for at in self._checks if at < len(row))
+        return values + sum(row[at].startswith("/") for at in self._directories if at < len(row))
 
     def _fits(self, cells: list[str], first: int, stop: int, shift: int) -> bool:
         try:

@@ -40,7 +40,7 @@ def read_json(text: str | bytes, path: str, options: ReadOptions) -> Workload:
         if isinstance(document, list):
             return history.read_history(document)
         jobs = document.get("jobs")
-        keys = {key for job in jobs for key in job if isinstance(job, dict)} if isinstance(jobs, list) else set()
+        keys = {key for job in jobs if isinstance(job, dict) for key in job} if isinstance(jobs, list) else set()
         if "subtime" in keys:
             return batsim.read_batsim(document, options)
         if "application_model" in keys:

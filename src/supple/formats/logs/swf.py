@@ -95,7 +95,7 @@ def _read_rows(workload: Workload, lines: Iterable[str], number: int) -> None:
             jobs.append(job)
         elif job:
             workload.skip(job.flaw)
-        elif _spaced(line).strip()[:1] not in ("", "#"):
+        elif _spaced(line).strip()[:1] not in ("", "#") and not re.match(r"\s*;[;\s]*[^-\d;\s]", line):
             workload.skip(UNREADABLE, number)
         else:
             rows -= 1

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from supple.core.errors import UsageError
@@ -10,6 +11,7 @@ from supple.formats.files import MAX_LINE
 from supple.formats.logs.columns import FREE_TEXT, LISTS, Naming, plain
 
 SEPARATORS = ("|", "\t", ";", ",", " ")
+MAX_QUOTED_LINES = 100
 
 Row = tuple[int, list[str]]  # the number of a line, and its cells
 
@@ -17,7 +19,8 @@ Row = tuple[int, list[str]]  # the number of a line, and its cells
 class Table:
     def __init__(self, first_lines: list[str], naming: Naming) -> None:
         self._spans: list[tuple[int, int]] = []  # of sacct's columns, when it aligns them
-        for self._skipped, line in enumerate(first_lines, 1):
+        for number, line in enumerate(first_lines, 1):
+            self._skipped = number
             self.separator = max(SEPARATORS, key=lambda each: naming.score(_cells(line, each)))
             self.names = _cells(line, self.separator)
             if naming.score(self.names) >= max(2, len(self.names) // 4 if self.separator == " " else 0):
@@ -75,14 +78,23 @@ class Table:
             )
 
     def _quoted(self, lines: Iterator[str]) -> Iterator[Row]:
+        """A quoted cell may span lines. But sacct prints a quote in a name as it is, so one never spans a whole row."""
         csv.field_size_limit(MAX_LINE)
-        reader, number = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True), 0
-        try:
-            for cells in reader:
-                yield self._skipped + number + 1, cells
-                number = reader.line_num
-        except csv.Error as error:
-            raise UsageError(f"the quotes from line {self._skipped + number + 1} on do not pair up: {error}") from None
+        held: list[Row] = []  # the lines since a quote was opened, each cut as if there were none
+        for number, line in enumerate(lines, self._skipped + 1):
+            cells = line.split(self.separator)
+            if held and (len(cells) >= len(self.names) or len(held) > MAX_QUOTED_LINES):
+                yield from held
+                held = []
+            if not held and '"' not in line:
+                yield number, cells
+                continue
+            held.append((number, cells))
+            with suppress(csv.Error):
+                text = (self.separator.join(cells) + "\n" for _, cells in held)
+                yield held[0][0], next(csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True))
+                held = []
+        yield from held
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -8,7 +8,6 @@ from supple.formats.logs.job import LoggedJob
 
 UNREADABLE: Final = "unreadable"
 NEVER_STARTED: Final = "never started"
-STILL_RUNNING: Final = "it was still running: its time so far is used"
 
 LINES_KEPT: Final = 20
 
@@ -32,6 +31,7 @@ class Workload(Struct):
     assumptions: list[str] = []
     processors: int = 0  # as the log states it
     in_nodes: bool = False  # sizes count nodes
+    pause: float = 10.0  # the seconds that a resize costs, unless the user says otherwise
     epoch: float | None = None  # the Unix time at which the log's clock read 0
     zone: str = "UTC"
     zone_offset: float = 0.0  # seconds east of UTC, in case the zone is not known by name
