@@ -15,6 +15,7 @@ from supple.core.machine import room
 from supple.core.plan import BUSY
 from supple.core.queue import Sieve
 from supple.core.spec import DEPENDENCY_KINDS, MODES, WORKERS
+from supple.policy.presets import PRESETS
 
 
 def random_options(rng):
@@ -91,15 +92,20 @@ def drain_everything(world):
         if job.waiting:
             world.send(events.Hold(job, False))
     world.rest()
-    while world.running:
-        world.finish(world.running[0])
+    while world.running or world.core.plan.wake < inf:
+        if world.running:
+            world.finish(world.running[0])
+        else:
+            world.advance(world.core.plan.wake - world.now)
     assert not world.state.jobs
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_random_events_keep_the_invariants_and_every_job_ends(seed):
+@pytest.mark.parametrize(
+    ("policy", "seed"), [(name, seed) for name in PRESETS for seed in range(150 if name == "adaptive" else 15)]
+)
+def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
     rng = random.Random(seed)
-    world = World(nodes=rng.randint(2, 4), cpus=rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]))
+    world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=PRESETS[policy].make())
     known = []
     for _ in range(400):
         world.now += rng.choice([0, 0, 0.1, 1, 15])

@@ -7,6 +7,8 @@ from logs import PUBLIC, checked_figures, histories, needs_public, public, refer
 
 pytestmark = needs_public
 
+RESIZING = ("min", "pref", "avg", "adaptive")
+
 
 @pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
 @pytest.mark.parametrize("log", ["KTH-SP2", "SDSC-BLUE"])
@@ -21,10 +23,16 @@ def test_easy_plus_plus_is_within_2_percent_of_the_reference():
     assert (run["mean_wait_s"], run["mean_bounded_slowdown"]) == pytest.approx((6235.85, 63.501), rel=0.02)
 
 
+def test_the_published_strategies_are_within_5_percent_of_their_references():
+    runs = simulate(public("swf/KTH*"), "--policy", "min,pref,avg", "--malleable", "0.5,1")["runs"]
+    references = [10679, 10778, 10652, 8926, 9346, 8983]
+    assert [run["mean_turnaround_s"] for run in runs] == pytest.approx(references, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("policy", "kind"),
     [
-        *((policy, "malleable") for policy in ("fcfs", "easy", "conservative", "easy-plus-plus", "adaptive")),
+        *((policy, "malleable") for policy in ("fcfs", "easy", "conservative", "easy-plus-plus", *RESIZING)),
         ("adaptive", "moldable"),
         ("adaptive", "evolving"),
     ],
@@ -35,7 +43,7 @@ def test_the_checker_accepts_the_schedule_and_agrees_with_its_figures(tmp_path, 
     checked = checked_figures(log, tmp_path / "s.csv", 100, 0.5)
     del checked["rigid_mean_wait_s"]
     assert {key: run[key] for key in checked} == pytest.approx(checked)
-    assert (run["resizes_per_job"] > 0) == (policy == "adaptive" and kind != "moldable")
+    assert (run["resizes_per_job"] > 0) == (policy in RESIZING and kind != "moldable")
 
 
 # For each log: the options that it lacks, in the order in which it names them, and the jobs that it then has.

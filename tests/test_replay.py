@@ -57,6 +57,16 @@ def test_a_malleable_job_follows_amdahls_law_and_pays_for_each_resize():
     assert second == [(100, 1), (150, 0)]
 
 
+@pytest.mark.parametrize(
+    ("policy", "sizes"),
+    [("min", [[12, 10, 9], [2], [1]]), ("pref", [[12, 4, 3], [8], [1]]), ("avg", [[12, 10, 9], [2], [1]])],
+)
+def test_a_published_strategy_takes_a_newcomers_whole_need_from_the_running_jobs(policy, sizes):
+    rows = [(0, 1000, 4, 1000), (100, 1000, 8, 1000), (200, 1000, 1, 1000)]
+    found = replayed(rows, 12, "--policy", policy, "--malleable", 1)
+    assert [[size for time, size in job if time <= 200] for job in found] == sizes
+
+
 def test_an_evolving_job_asks_after_30_percent_and_goes_back_after_80():
     (sizes,) = replayed([(0, 1000, 4, 1000)], 16, "--policy", "adaptive", "--evolving", 1, "--pause", 0)
     times = accumulate([0, 300 / speed(4, 2), 500 / speed(4, 8), 200 / speed(4, 2)])

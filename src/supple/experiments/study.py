@@ -99,9 +99,7 @@ class Study(Struct, dict=True):
         if rigid := [
             policy for policy in dict.fromkeys(run.policy for run in self.runs) if not PRESETS[policy].elastic
         ]:
-            said.append(
-                f"Under {', '.join(rigid)}, every job keeps its logged size; adaptive is the policy that resizes."
-            )
+            said.append(f"Under {', '.join(rigid)}, every job keeps its logged size.")
         if elastic and models:
             said += _model_assumptions(models, self.site)
         if elastic:

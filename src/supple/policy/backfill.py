@@ -5,7 +5,7 @@ from math import inf
 from supple.core.job import Job
 from supple.core.machine import NOWHERE
 from supple.core.plan import BUSY, RESERVED, UNAVAILABLE, Wait
-from supple.policy.draft import Admission, Draft, Reservation, kept
+from supple.policy.draft import Admission, Draft, Reservation
 from supple.policy.space import Fence
 from supple.policy.stages import Admit, Place, Size
 
@@ -78,7 +78,7 @@ class Easy(Admit):
             if is_running:
                 other = running[position]
                 position += 1
-                _release(spare, other)
+                _release(draft, spare, other)
             else:
                 other = admitted[-1].job
                 spare.move(other.request, admitted.pop().layout, NOWHERE)
@@ -99,14 +99,14 @@ class Easy(Admit):
             spare.cpus -= request.least_cpus
 
 
-def _release(spare: Fence, job: Job) -> None:
+def _release(draft: Draft, spare: Fence, job: Job) -> None:
     """What comes back at a running job's end, beyond what shrinking could free at any time."""
     run = job.run
     assert run is not None
     if spare.space:
-        spare.move(job.request, run.allocation.layout(kept(job, run)), NOWHERE)
+        spare.move(job.request, run.allocation.layout(draft.certain(job, run)), NOWHERE)
     else:
-        spare.cpus += kept(job, run) * job.request.cpus
+        spare.cpus += draft.certain(job, run) * job.request.cpus
 
 
 def _fits(spare: Fence, job: Job) -> bool:

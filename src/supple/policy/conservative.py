@@ -38,6 +38,7 @@ class Bookings(Order):
         self._next_start = inf
         self._sweeps_owed = 0  # one for each job that has ended
         self._serial = 0
+        self._booked_for = 0  # the machine's CPUs; 0 if a job may have been held or cancelled since
 
     def learn(self, effects: list[Effect], now: float) -> None:
         for effect in effects:
@@ -50,6 +51,8 @@ class Bookings(Order):
             elif isinstance(effect, Finished) and job in self._running:
                 self._move(self._running.pop(job), inf)
                 self._sweeps_owed += 1
+            elif not (job.queued or job.run):
+                self._booked_for = 0
 
     def is_idle(self, state: State) -> bool:
         return False
@@ -57,7 +60,10 @@ class Bookings(Order):
     def walk(self, draft: Draft) -> Iterator[Job]:
         now, cpus = draft.now, draft.state.machine.cpus
         self._profile.forget_before(now)
-        self._drop_departed()
+        self._due = self._still_queued(self._due)
+        if cpus != self._booked_for:
+            self._waiting, self._booked_for = self._still_queued(self._waiting), cpus
+            self._sweeps_owed += bool(self._waiting)
         if not self._book_arrivals(now, cpus) and self._sweeps_owed:
             self._sweeps_owed -= 1
             self._sweep(now, cpus)
@@ -66,13 +72,13 @@ class Bookings(Order):
         draft.plan.wake = min(draft.plan.wake, now if self._sweeps_owed else self._next_start)
         return iter([booking.job for booking in self._due if booking.job.queued])
 
-    def _drop_departed(self) -> None:
-        """Those that were due, and have started or been held or cancelled."""
-        for booking in self._due:
+    def _still_queued(self, bookings: list[Booking]) -> list[Booking]:
+        """The others have started, or been held or cancelled, and give their time back."""
+        for booking in bookings:
             if not booking.job.queued:
                 self._move(booking, inf)
                 self._unbooked.append(booking.job)
-        self._due = [booking for booking in self._due if booking.job.queued]
+        return [booking for booking in bookings if booking.job.queued]
 
     def _book_arrivals(self, now: float, cpus: int) -> bool:
         arrivals = [job for job in self._unbooked if job.queued]

@@ -42,10 +42,11 @@ class Admission:
 
 @mypyc_attr(acyclic=True)
 class Draft:
-    def __init__(self, state: State, ends: Timeline, now: float) -> None:
+    def __init__(self, state: State, ends: Timeline, now: float, reclaims: bool) -> None:
         self.state = state
         self.ends = ends  # of the running jobs, as the policy expects them
         self.now = now
+        self.reclaims = reclaims  # whether admission counts on what malleable jobs could give up
         self.plan = Plan()
         self.sieve = Sieve()
         self.refused = 0  # different requests that have to wait for other jobs
@@ -62,12 +63,16 @@ class Draft:
             for job, run in state.flexible.items():
                 allocation = run.allocation
                 self.soon.move(job.request, allocation.held, allocation.layout(run.target))
-                self.reach.move(job.request, allocation.held, allocation.layout(kept(job, run)))
+                self.reach.move(job.request, allocation.held, allocation.layout(self.certain(job, run)))
 
     def target(self, job: Job, run: Run) -> int:
         """A running job's size under this plan, leaving growth aside."""
         shrink = self.plan.shrinks.get(job)
         return shrink[0] if shrink else run.target
+
+    def certain(self, job: Job, run: Run) -> int:
+        """The size that admission must expect a running job to hold until its end."""
+        return kept(job, run) if self.reclaims else run.target
 
     def take(self, job: Job, held: Layout, more: Layout, fence: Fence | None) -> None:
         new = joined(held, more) if held else more

@@ -8,6 +8,8 @@ from supple.policy.basic import Arrival, Pack, Throttle
 from supple.policy.conservative import Bookings
 from supple.policy.policy import Policy
 from supple.policy.prediction import LastTwo, ShortestBehindFirst
+from supple.policy.published import AtPresentSize, PromisedFirst, Promises, Strategy
+from supple.policy.rules import Avg, Min, Pref, Rule
 from supple.policy.sharing import EqualShares
 from supple.policy.stages import Forecast, Order
 
@@ -37,6 +39,11 @@ def easy_plus_plus() -> Policy:
     return _policy(LastTwo(), ShortestBehindFirst())
 
 
+def _published(rule: Rule) -> Policy:
+    place, promised = Pack(), Promises()
+    return Policy(AtPresentSize(), PromisedFirst(promised), [Throttle()], Easy(place), Strategy(rule, promised, place))
+
+
 def adaptive() -> Policy:
     policy = _policy(Forecast(), Arrival())
     policy.depth = LIVE_DEPTH
@@ -56,6 +63,19 @@ PRESETS: Final = {
     "conservative": Preset(conservative, "In order of arrival, but a job may go first if it can delay no other."),
     "easy-plus-plus": Preset(
         easy_plus_plus, "As easy, with run times predicted from each user's last two, and the shortest going first."
+    ),
+    "min": Preset(
+        lambda: _published(Min()),
+        "Jobs start at their smallest, and the least grown goes to its largest.",
+        elastic=True,
+    ),
+    "pref": Preset(
+        lambda: _published(Pref()), "Jobs start at their preferred size, and are kept near it.", elastic=True
+    ),
+    "avg": Preset(
+        lambda: _published(Avg()),
+        "Jobs start at their smallest, and are kept equally far into their ranges.",
+        elastic=True,
     ),
     "adaptive": Preset(
         adaptive,

@@ -7,36 +7,15 @@ from supple.core.job import Job, Run
 from supple.core.machine import NOWHERE, Layout, size_of
 from supple.core.plan import SHRINKING, Wait
 from supple.core.spec import RESTART
-from supple.policy.draft import Draft, joined, kept
+from supple.policy.draft import Draft, kept
+from supple.policy.growth import Grower, fence_for, grow, running_grower, starting_growers
 from supple.policy.recall import Donor, recall, space_without
-from supple.policy.space import Fence, within
+from supple.policy.space import Fence
 from supple.policy.stages import Place, Size
 
 FIRST_CALM_SECONDS: Final = 0.25
 CALM_DOUBLINGS: Final = 8
 RECENT_SECONDS: Final = 600.0
-
-
-class Grower:
-    """A job that could use more units: running, or starting in this plan."""
-
-    __slots__ = ("ceiling", "held", "job", "more", "size")
-
-    def __init__(self, job: Job, held: Layout, more: Layout, ceiling: int) -> None:
-        self.job = job
-        self.held = held
-        self.more = more  # the plan's own entry, extended in place
-        self.size = size_of(held) + size_of(more)
-        self.ceiling = ceiling
-
-    @property
-    def cpus(self) -> int:
-        return self.size * self.job.request.cpus
-
-    def units_towards(self, size: int) -> int:
-        """How many units take it to the largest size that it can have, up to `size`."""
-        reached = self.ceiling if size >= self.ceiling else self.job.request.at_most(size)
-        return max(reached - self.size, 0)
 
 
 class EqualShares(Size):
@@ -73,9 +52,7 @@ class EqualShares(Size):
             self._resize(draft)
 
     def _resize(self, draft: Draft) -> None:
-        starting = [
-            Grower(job, {}, layout, job.request.largest) for job, layout in draft.plan.starts if job.request.malleable
-        ]
+        starting = starting_growers(draft)
         running = [grower for job, run in draft.state.flexible.items() if (grower := _grower(draft, job, run))]
         running.sort(key=lambda grower: grower.cpus)
         for grower in running:
@@ -104,13 +81,13 @@ class EqualShares(Size):
         wanted = grower.units_towards(size)
         if not wanted or job in draft.plan.shrinks:
             return
-        fence = _fence(draft, job)
+        fence = fence_for(draft, job)
         available = space_without(draft, donors).capacity(request, wanted, grower.held, fence)
         units = grower.units_towards(grower.size + available)
         if units and draft.free.capacity(request, units, grower.held, fence) < units:
             draft.take(job, grower.held, self._claim(draft, job, units, grower.held, fence, donors), fence)
         elif units:
-            self._grow(draft, grower, grower.size + units)
+            grow(draft, grower, grower.size + units, self.place)
             draft.plan.grows[job] = grower.more
 
     def _deal_out(self, draft: Draft, growers: list[Grower]) -> None:
@@ -120,21 +97,9 @@ class EqualShares(Size):
         for done, grower in enumerate(growers):
             level = (draft.free.cpus + held) // (len(growers) - done)
             held -= grower.cpus
-            self._grow(draft, grower, level // grower.job.request.cpus)
+            grow(draft, grower, level // grower.job.request.cpus, self.place)
         for grower in reversed(growers):
-            self._grow(draft, grower, grower.ceiling)
-
-    def _grow(self, draft: Draft, grower: Grower, size: int) -> None:
-        job, wanted = grower.job, grower.units_towards(size)
-        if not wanted or draft.free.cpus < job.request.cpus:
-            return
-        held, fence = joined(grower.held, grower.more), _fence(draft, job)
-        rooms = draft.free.rooms(job.request, wanted, held, fence)
-        if units := grower.units_towards(grower.size + min(within(fence, job.request, wanted), size_of(rooms))):
-            layout = self.place.choose(job.request, units, rooms)
-            draft.take(job, held, layout, fence)
-            grower.more.update(joined(grower.more, layout))
-            grower.size += units
+            grow(draft, grower, grower.ceiling, self.place)
 
     def _claim(
         self, draft: Draft, job: Job, units: int, held: Layout, fence: Fence | None, donors: list[Donor]
@@ -177,22 +142,12 @@ def _donors(draft: Draft, keep_cpus: int, even_asked: bool) -> list[Donor]:
     return donors
 
 
-def _fence(draft: Draft, job: Job) -> Fence | None:
-    """Units that cannot be taken back must not delay the reservation."""
-    reservation = draft.reservation
-    if reservation is None or job.request.malleable or reservation.outlasts(draft.ends.times[job]):
-        return None
-    return reservation.spare
-
-
 def _grower(draft: Draft, job: Job, run: Run) -> Grower | None:
-    ceiling = run.asked or (job.request.largest if job.request.malleable else 0)
-    if run.allocation.size >= ceiling or run.notice or run.ending or not run.growable:
-        return None
-    if job.request.mode == RESTART and not run.asking and (time := _calm_until(job)) > draft.now:
+    grower = running_grower(job, run)
+    if grower and job.request.mode == RESTART and not run.asking and (time := _calm_until(job)) > draft.now:
         draft.plan.wake = min(draft.plan.wake, time)
         return None
-    return Grower(job, run.allocation.held, {}, ceiling)
+    return grower
 
 
 def _calm_until(job: Job) -> float:

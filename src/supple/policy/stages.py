@@ -62,6 +62,10 @@ class Place(Stage):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Size(Stage):
+    def reclaims(self) -> bool:
+        """Whether a job is admitted on what malleable jobs could give up, and not only on what is free."""
+        return True
+
     @abstractmethod
     def at_start(self, draft: Draft, job: Job, fence: Fence | None) -> int:
         """The size at which the job should start, or 0 if even shrinking others makes no room."""
