@@ -60,7 +60,7 @@ FORMS = {
     "parsable2": CLEAN,
     "parsable": CLEAN.replace("\n", "|\n"),
     "aligned": aligned([HEADER, *ROWS]),
-    "gzipped": gzip.compress(CLEAN.encode()),
+    "gzipped": gzip.compress(CLEAN.encode(), mtime=0),
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "commas": saved([HEADER, *ROWS]),
     "quoted semicolons": saved([HEADER, *ROWS], delimiter=";", quoting=csv.QUOTE_ALL),
@@ -186,7 +186,7 @@ def test_columns_can_be_named(read, text, columns):
     [
         ("", "it is empty"),
         (CLEAN.encode("utf-16"), "not text in UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
         (CLEAN + "x" * (5 << 20), "a line of over 4 MiB"),
         (piped(ROWS), "no line names its columns"),
         ("Eingang,Dauer,Kerne\n100,90,4\n", "--columns submit=NAME,run=NAME,cpus=NAME.*Eingang, Dauer"),
