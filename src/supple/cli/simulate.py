@@ -79,13 +79,44 @@ def _parser() -> ArgumentParser:
             help=f"make this share of the jobs {kind}",
         )
     add("--pick", choices=("evenly", "random"), default="evenly", help="those jobs by number, or by the seed")
-    add("--shrink", type=factor, default=4.0, metavar="FACTOR", help="how far below its logged size a job may go (4)")
-    add("--grow", type=factor, default=4.0, metavar="FACTOR", help="and how far above (4)")
-    add("--efficiency", type=logs.bounded(float, 0.5, 1), default=0.8, metavar="SHARE", help="at its logged size (0.8)")
+    usual = Elasticity()
+    add(
+        "--shrink",
+        type=factor,
+        default=usual.shrink,
+        metavar="FACTOR",
+        help="how far below its logged size a job may go (%(default)g)",
+    )
+    add("--grow", type=factor, default=usual.grow, metavar="FACTOR", help="and how far above (%(default)g)")
+    add(
+        "--efficiency",
+        type=logs.bounded(float, 0.5, 1),
+        default=usual.efficiency,
+        metavar="SHARE",
+        help="at its logged size (%(default)g)",
+    )
     add("--pause", type=logs.bounded(float, 0, 1e6), metavar="SECONDS", help="that a resize costs (10)")
-    add("--evolve", type=factor, default=2.0, metavar="FACTOR", help="how far below and above an evolving job goes (2)")
-    add("--evolve-from", type=share, default=0.3, metavar="SHARE", help="of its work, after which it grows (0.3)")
-    add("--evolve-until", type=share, default=0.8, metavar="SHARE", help="and after which it shrinks (0.8)")
+    add(
+        "--evolve",
+        type=factor,
+        default=usual.evolve,
+        metavar="FACTOR",
+        help="how far below and above an evolving job goes (%(default)g)",
+    )
+    add(
+        "--evolve-from",
+        type=share,
+        default=usual.evolve_from,
+        metavar="SHARE",
+        help="of its work, after which it grows (%(default)g)",
+    )
+    add(
+        "--evolve-until",
+        type=share,
+        default=usual.evolve_until,
+        metavar="SHARE",
+        help="and after which it shrinks (%(default)g)",
+    )
     add = command.add_argument_group("sweeps", "Policies, shares and seeds take lists, such as 0,0.5,1.").add_argument
     add("--seed", type=_list_of(logs.bounded(int, 0, 2**32)), action="extend", metavar="N", help="default 1")
     add(

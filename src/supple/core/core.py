@@ -127,7 +127,7 @@ def _run(job: Job) -> Run:
 
 
 def _joined(known: Node | None, event: events.NodeUp) -> Node:
-    node = Node(event.name, event.cpus, event.memory, event.gpus, event.network)
+    node = Node(event.name, event.cpus, event.memory, event.gpus)
     if known and known.busy:
         if (known.total.cpus, known.gpus) != (event.cpus, event.gpus):
             raise UsageError(f"node {event.name} has running jobs, so its CPUs and GPUs cannot change")

@@ -103,12 +103,11 @@ class Ended(Event):
 
 
 class NodeUp(Event):
-    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str], network: int = 0) -> None:
+    def __init__(self, name: str, cpus: int, memory: int, gpus: list[str]) -> None:
         self.name = name
         self.cpus = cpus
         self.memory = memory
         self.gpus = gpus
-        self.network = network
 
 
 class NodeDown(Event):

@@ -24,7 +24,7 @@ class Policy(Planner):
     def plan(self, state: State, now: float) -> Plan:
         if self.order.is_idle(state):
             return self._nothing
-        draft = Draft(state, self.forecast.ends(state, now), now, self.size.reclaims())
+        draft = self._draft(state, now)
         self._walk(draft, None)
         try:
             self.size.adjust(draft)
@@ -44,11 +44,14 @@ class Policy(Planner):
 
     def explain(self, state: State, now: float, job: Job) -> Wait | None:
         """Judge one queued job as a pass would on reaching it, however deep it lies. Nothing changes."""
-        draft = Draft(state, self.forecast.ends(state, now), now, self.size.reclaims())
+        draft = self._draft(state, now)
         self._walk(draft, job)
         self._consider(draft, job)
         wait = draft.plan.waits.get(job)
         return self.admit.estimate(draft, job) if wait and wait.kind == BUSY else wait
+
+    def _draft(self, state: State, now: float) -> Draft:
+        return Draft(state, self.forecast.ends(state, now), now, self.size.reclaims())
 
     def _walk(self, draft: Draft, last: Job | None) -> None:
         sieve = draft.sieve

@@ -11,7 +11,7 @@ from supple.formats.logs import cells
 from supple.formats.logs.columns import Naming, plain
 from supple.formats.logs.mending import Mender
 from supple.formats.logs.records import FIRST_DATE, Records
-from supple.formats.logs.table import Row, Table
+from supple.formats.logs.table import Row, Table, bare
 from supple.formats.logs.workload import UNREADABLE, ReadOptions, Workload
 
 # What sacct can print there, which tells these columns from free text.
@@ -81,7 +81,7 @@ class Accounts:
         for line in lines:
             seen.append(line)
             whole = len(line[1]) == len(self._table.names)
-            if whole and any(self._clock.decide(line[1][at].strip().strip('"')) for at in positions):
+            if whole and any(self._clock.decide(bare(line[1][at])) for at in positions):
                 break
             if len(seen) > 1000 and not self._clock.formats:
                 break
@@ -97,11 +97,11 @@ class Accounts:
         reason, problem = UNREADABLE, f"does not have the {len(self._table.names)} columns of the header"
         for field, at, reader in reversed(self._readers) if len(row) == len(self._table.names) else ():
             try:
-                reader(row[at].strip().strip('"'))
+                reader(bare(row[at]))
             except ValueError:
                 name, option = self._table.names[at], "--date-format" if field in TIMES else "--columns"
                 reason, problem = f"{UNREADABLE} {name}", f"has {row[at][:60]!r} as {name}; see {option}"
-                if field in TIMES and self._clock.fits_if_swapped(row[at].strip().strip('"')):
+                if field in TIMES and self._clock.fits_if_swapped(bare(row[at])):
                     raise UsageError(f"line {number} has its day and month the other way round: it {problem}") from None
         self._workload.skip(reason, number)
         self._unreadable_rows += 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from supple.formats.logs.columns import plain
-from supple.formats.logs.table import Row, Table
+from supple.formats.logs.table import Row, Table, bare
 
 MAX_ROW_LINES = 1000
 MAX_SURPLUS = 200  # separators within one row's free text
@@ -48,7 +48,7 @@ class Mender:
 
     def _read(self, cells: list[str]) -> Values | None:
         try:
-            return {field: reader(cells[at].strip().strip('"')) for field, at, reader in self._readers}
+            return {field: reader(bare(cells[at])) for field, at, reader in self._readers}
         except ValueError:
             return None
 
@@ -129,7 +129,7 @@ class Mender:
         try:
             for position, check in self._checks.items():
                 if first <= position < stop:
-                    check(text := cells[position + shift].strip().strip('"'))
+                    check(text := bare(cells[position + shift]))
                     if not text and position in self._filled:
                         return False
         except ValueError:

@@ -34,7 +34,7 @@ def _is_row(line: str) -> bool:
 
 
 def read_swf(lines: Iterator[str]) -> Workload:
-    workload, number = Workload("SWF"), 0
+    workload = Workload("SWF")
     for number, line in enumerate(lines, 1):
         if _is_row(line):
             _read_rows(workload, chain([line], lines), number)

@@ -97,6 +97,10 @@ class Table:
         yield from held
 
 
+def bare(cell: str) -> str:
+    return cell.strip().strip('"')
+
+
 def _cells(line: str, separator: str) -> list[str]:
     if separator == "|":  # a spreadsheet that took the line for one cell may have quoted and padded it
         return line.rstrip(",;").strip('"').split("|")
