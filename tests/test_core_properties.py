@@ -105,7 +105,7 @@ def drain_everything(world):
 )
 def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
     rng = random.Random(seed)
-    world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=PRESETS[policy].make())
+    world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=policy)
     known = []
     for _ in range(400):
         world.now += rng.choice([0, 0, 0.1, 1, 15])
@@ -138,7 +138,7 @@ def test_no_cpu_idles_while_a_malleable_job_could_use_it(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_backfill_never_delays_the_first_waiting_job(seed):
     rng = random.Random(seed)
-    world = World(nodes=rng.randint(1, 3), cpus=4)
+    world = World(nodes=rng.randint(1, 3), cpus=4, policy="easy")
     promised = {}
     for _ in range(60):
         cpus = rng.randint(1, len(world.state.machine.nodes) * 4)

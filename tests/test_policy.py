@@ -8,8 +8,9 @@ from supple.core import events
 from supple.core.job import Array
 from supple.core.plan import Plan, Planner
 from supple.core.queue import Sieve
+from supple.core.terms import Terms
 from supple.policy.basic import Throttle
-from supple.policy.presets import adaptive
+from supple.policy.presets import build
 
 
 @pytest.mark.parametrize(("limit", "starts"), [("10:00", True), ("10:01", False), ("0", False)])
@@ -178,7 +179,7 @@ class Counting(Throttle):
 
 
 def test_a_pass_does_not_look_at_every_job_of_a_long_queue():
-    policy = adaptive()
+    policy = build(Terms())
     world = World(policy=policy)
     world.submit("-n 3")
     world.submit("-n 4", array=Array([range(10**6)], 0))
@@ -195,7 +196,7 @@ class Broken(Throttle):
 
 
 def test_a_stage_that_raises_on_one_job_holds_it_and_the_others_start():
-    policy = adaptive()
+    policy = build(Terms())
     policy.limits.append(Broken())
     world = World(policy=policy)
     before, victim, after = (world.send(events.Submit(request(each)))[0].job for each in ("", "-c 2", ""))
@@ -234,7 +235,7 @@ def test_a_later_shrink_does_not_put_off_the_deadline_of_an_earlier_one():
 
 
 def test_a_malleable_job_starts_on_what_is_free_while_others_shrink():
-    world = World()
+    world = World(policy="equipartition")
     world.submit("-n 1-3 --elastic=managed")
     job = world.send(events.Submit(request("-n 1-4 --elastic=workers")))[0].job
     world.send(events.Schedule())

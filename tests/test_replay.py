@@ -12,10 +12,11 @@ import pytest
 from harness import BIN
 from logs import histories, simulate, supple, swf
 
+from supple.core.terms import Terms
 from supple.formats.logs.job import LoggedJob
 from supple.formats.logs.traits import Needs
 from supple.formats.site import Site, SiteNode, pool
-from supple.policy.presets import PRESETS
+from supple.policy.presets import PRESETS, build
 from supple.sim.elasticity import Elasticity
 from supple.sim.replay import Replay
 
@@ -51,7 +52,7 @@ def speed(logged, size):
 
 
 def test_a_malleable_job_follows_amdahls_law_and_pays_for_each_resize():
-    first, second = replayed([(0, 1000, 4, 2000), (100, 50, 1, 50)], 8, "--policy", "adaptive", "--malleable", 1)
+    first, second = replayed([(0, 1000, 4, 2000), (100, 50, 1, 50)], 8, "--policy", "equipartition", "--malleable", 1)
     left = 1000 - 100 * speed(4, 8) - 40 * speed(4, 7)
     assert first == [(0, 8), (100, 7), (150, 8), (pytest.approx(160 + left / speed(4, 8)), 0)]
     assert second == [(100, 1), (150, 0)]
@@ -105,7 +106,7 @@ def test_every_job_does_its_work_and_the_machine_is_never_overbooked(policy, see
         for job in jobs:
             job.needs = Needs(nodes=rng.choice([0, -(-job.size // 4)]), memory=rng.randint(0, 250) * job.size)
     elasticity = Elasticity(0.3, 0.2, 0.2) if PRESETS[policy].elastic else None
-    schedule = Replay(jobs, site, PRESETS[policy].make(), elasticity).run()
+    schedule = Replay(jobs, site, build(Terms(policy=policy)), elasticity).run()
     changes = Counter()
     for position, job in enumerate(jobs):
         done, pieces = 0, list(schedule.pieces(position, job))
@@ -125,7 +126,7 @@ def test_under_conservative_with_exact_limits_no_later_job_delays_an_earlier_one
         job.limit = job.run
 
     def starts(count):
-        return Replay(jobs[:count], pool(16, ""), PRESETS["conservative"].make(), None).run().starts
+        return Replay(jobs[:count], pool(16, ""), build(Terms(policy="conservative")), None).run().starts
 
     assert starts(40) == starts(80)[:40]
 
@@ -136,7 +137,7 @@ def test_a_policy_decides_the_same_until_a_true_run_time_shows(policy):
         jobs = random_jobs(random.Random(3), 16)
         for job in jobs:
             job.run = run_of_long_jobs if job.limit == 600 else job.run
-        return Replay(jobs, pool(16, ""), PRESETS[policy].make(), None).run().starts
+        return Replay(jobs, pool(16, ""), build(Terms(policy=policy)), None).run().starts
 
     early = [[start if start < 500 else None for start in starts(run)] for run in (500, 590)]
     assert early[0] == early[1]

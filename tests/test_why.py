@@ -26,7 +26,7 @@ def test_busy_gives_no_time_where_none_is_known(cluster):
     cluster.start("-n 4")
     answer, text = why(cluster, cluster.submit(), "busy", helps=True)
     assert answer["until"] is None
-    assert "no time can be given" in text
+    assert "No start can be estimated" in text
 
 
 def test_reserved_names_the_job_and_a_limit_with_which_it_does_start(cluster):

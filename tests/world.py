@@ -1,5 +1,6 @@
 """The core and its policy on a virtual clock, with the invariants recomputed after every event."""
 
+import tomllib
 from collections import Counter
 from math import inf
 
@@ -9,9 +10,11 @@ from supple.core.job import PENDING, RUNNING
 from supple.core.queue import Sieve
 from supple.core.request import request_for
 from supple.core.state import State
+from supple.core.usage import Usage
 from supple.formats.options import from_arguments
 from supple.formats.shape import build_request
-from supple.policy.presets import adaptive
+from supple.formats.terms import read_terms
+from supple.policy.presets import build
 
 
 def request(options):
@@ -19,9 +22,13 @@ def request(options):
 
 
 class World:
-    def __init__(self, nodes=1, cpus=4, memory=1000, gpus=0, policy=None):
+    def __init__(self, nodes=1, cpus=4, memory=1000, gpus=0, policy="adaptive", terms=""):
+        """`policy` is a name or a planner, and `terms` the text of a cluster file."""
+        self.terms = read_terms(tomllib.loads(terms) | ({"policy": policy} if isinstance(policy, str) else {}))
+        self.policy = build(self.terms) if isinstance(policy, str) else policy
         self.state = State()
-        self.core = Core(self.state, policy or adaptive())
+        self.state.usage = Usage(self.terms)
+        self.core = Core(self.state, self.policy)
         self.now = 0.0
         for number in range(1, nodes + 1):
             self.send(events.NodeUp(f"n{number}", cpus, memory, [f"g{number}{gpu}" for gpu in range(gpus)]))
@@ -35,9 +42,10 @@ class World:
         check_invariants(self.state)
         return effects
 
-    def submit(self, options, **fields):
+    def submit(self, options, user="ann", **fields):
         """Submit, and let the cluster come to rest."""
-        job = self.send(events.Submit(request(options), **fields))[0].job
+        asked = request_for(self.terms.applied(request(options).spec, user))
+        job = self.send(events.Submit(asked, user, **fields))[0].job
         self.rest()
         return job
 

@@ -10,7 +10,13 @@ STAMP = f"stamp{EXTENSION_SUFFIXES[0]}.txt"
 
 # Clients import the plain modules, and would pay for the check and for loading the build.
 PACKAGES = ("supple.core.", "supple.policy.", "supple.sim.", "supple.formats.logs.job", "supple.formats.logs.swf")
-PLAIN = ("supple.core.errors", "supple.core.spec", "supple.sim.elasticity", "supple.sim.generators")
+PLAIN = (
+    "supple.core.errors",
+    "supple.core.spec",
+    "supple.core.terms",
+    "supple.sim.elasticity",
+    "supple.sim.generators",
+)
 
 
 def is_compiled(module: str) -> bool:

@@ -5,13 +5,14 @@ import os
 from supple.cli.output import parser, print_json, print_table, say
 from supple.client.cluster import connect
 from supple.core.errors import UsageError
-from supple.formats.text import counted
+from supple.formats.text import counted, moment
 from supple.protocol.home import Home
 
 
 def up(arguments: list[str]) -> None:
     from supple.client import daemons
-    from supple.protocol.settings import read_settings
+    from supple.client.config import read_config
+    from supple.core.terms import Terms
 
     command = parser("up")
     command.add_argument("--nodes", type=int, metavar="N", help="start N agents here, named n1 to nN")
@@ -20,7 +21,11 @@ def up(arguments: list[str]) -> None:
     command.add_argument("--config", metavar="FILE", help="settings in TOML; the options above win")
     command.add_argument("--takeover", action="store_true", help="move the cluster here from another host")
     given = command.parse_args(arguments)
-    changes = read_settings(given.config)[1] if given.config else {}
+    changes = read_config(given.config) if given.config else {}
+    if isinstance(terms := changes.get("terms"), Terms) and terms != Terms():
+        from supple.policy.presets import build
+
+        build(terms)  # so that a stage that does not load is refused before anything changes
     changes |= {name: value for name in ("nodes", "cpus", "gpus") if (value := getattr(given, name)) is not None}
     daemons.up(Home(), changes, given.takeover)
     info = connect().status()
@@ -53,6 +58,7 @@ def status(arguments: list[str]) -> None:
         ("cpus", f"{info.cpus}, {info.free_cpus} free"),
         ("gpus", info.gpus),
         ("jobs", f"{info.running} running, {info.pending} pending"),
+        ("policy", info.policy),
         ("problem", info.problem),
     ]
     print_table([row for row in rows if row[1]])
@@ -76,6 +82,26 @@ def nodes(arguments: list[str]) -> None:
         for node in found
     ]
     print_table([("NAME", "STATE", "FREE CPUS", "FREE MIB", "FREE GPUS", "REASON"), *rows])
+
+
+def usage(arguments: list[str]) -> None:
+    given = parser("usage", json=True).parse_args(arguments)
+    found = connect().usage()
+    if given.json:
+        print_json(found)
+        return
+    depths, rows = {"": -1}, []
+    for row in found:
+        depth = depths[row.parent] + 1
+        depths |= {} if row.user else {row.account: depth}
+        hours = [f"{seconds / 3600:,.3f}" for seconds in (row.firm_cpu_s, row.revocable_cpu_s, row.billed_cpu_s)]
+        shares = [f"{row.share:.1%}", f"{row.recent_use:.1%}", f"{row.fair_share:.3f}"]
+        rows.append(["  " * depth + (row.user or f"{row.account}/"), row.ended_jobs, *hours, *shares])
+    header = ["ACCOUNT/ OR USER", "JOBS", "FIRM CPU-H", "REVOCABLE", "BILLED", "SHARE", "RECENT USE", "FAIR SHARE"]
+    print_table([header, *rows], right_from=1)
+    for row in found:
+        if row.no_credit_until:
+            say(f"{row.user} missed a deadline to shrink, and earns no credit until {moment(row.no_credit_until)}")
 
 
 def drain(arguments: list[str]) -> None:

@@ -74,7 +74,12 @@ def why(arguments: list[str]) -> None:
     if answer.state == "pending":
         outlook = "Waiting will help." if answer.waiting_helps else "Waiting will not help."
         lines = [f"Job {answer.id} is pending: {answer.reason}. {outlook}", *lines]
-    print_lines(printable(line) for line in lines if line)
+    print_lines(printable(line) for line in [*lines, answer.estimate] if line)
+    if answer.factors:
+        rows = [(each.name, f"{each.value:.3f}", f"{each.weight:.3g}", f"{each.days:.3f}") for each in answer.factors]
+        total = ("priority", "", "", f"{answer.priority:.3f}")
+        print_lines([""])
+        print_table([("FACTOR", "VALUE", "WEIGHT", "DAYS"), *rows, total], right_from=1)
 
 
 def resize(arguments: list[str]) -> None:
@@ -169,6 +174,10 @@ def _tasks(job: JobInfo) -> str:
     return ", ".join(f"{count} {state}" for state, count in (job.tasks or {}).items())
 
 
+def _bill(job: JobDetails) -> str:
+    return f"{job.billed_cpu_s:,.1f} CPU-seconds" + ", in full since it missed a deadline to shrink" * job.forfeited
+
+
 def _fields(job: JobDetails) -> list[tuple[str, object]]:
     import shlex
 
@@ -177,6 +186,9 @@ def _fields(job: JobDetails) -> list[tuple[str, object]]:
         ("id", job.id),
         ("name", job.name),
         ("user", job.user),
+        ("account", job.account),
+        ("class", job.qos),
+        ("partition", job.partition),
         ("state", job.state),
         ("reason", job.reason),
         ("tasks", _tasks(job)),
@@ -188,6 +200,9 @@ def _fields(job: JobDetails) -> list[tuple[str, object]]:
         ("gpus", ",".join(job.gpus)),
         ("time limit", job.time_limit_s and duration(job.time_limit_s)),
         ("progress", None if job.progress is None else f"{job.progress:.0%}"),
+        ("speeds", ", ".join(f"{speed:.3%}/s at size {size}" for size, speed in job.speeds.items())),
+        ("resize cost", None if job.resize_cost_s is None else f"{job.resize_cost_s:.2f} s"),
+        ("billed", _bill(job) if job.sizes else None),
         ("exit code", job.exit_code),
         ("restarts", job.restarts or None),
         *((name, seconds and moment(seconds)) for name, seconds in times.items()),

@@ -16,7 +16,7 @@ from supple.formats.site import Site, SiteNode, pool
 from supple.formats.text import listed, printable
 from supple.sim.scenario import NO_PLACE, TOO_LARGE
 
-GENERATORS = ("mix", "esp", "esp-throughput")
+GENERATORS = ("mix", "esp", "esp-throughput", "esp-evolving")
 GENERATED_PROCESSORS = 512
 MIX_JOBS, MIX_LOAD = 5000, 0.75
 
@@ -71,6 +71,7 @@ def load(given: Namespace, seeds: list[int]) -> tuple[list[Workload], Site | Non
     """One workload, or from a generator one for each seed; and the machine, if anything names one."""
     if (given.jobs or given.load) and not (given.log == "mix" and is_generated(given)):
         raise UsageError("--jobs and --load shape the generated mix, and no other workload")
+    given.terms = None  # a cluster file of Supple's has some
     site = _given_site(given)
     options = ReadOptions(given.columns, given.date_format, given.flops, given.bandwidth, given.application_model)
     if is_generated(given):
@@ -124,7 +125,7 @@ def check_target(path: str, given: Namespace) -> None:
     """Before the work, so that a typing mistake costs neither that nor a log."""
     if os.path.isdir(path) or not os.access(path if os.path.exists(path) else os.path.dirname(path) or ".", os.W_OK):
         raise UsageError(f"cannot write {path}; name a file in a directory that exists and is yours")
-    for source in (given.log, given.application_model, *(given.cluster or ())):
+    for source in (given.log, given.application_model, vars(given).get("config") or "", *(given.cluster or ())):
         if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
             raise UsageError(f"{path} is an input, and would be overwritten; choose another name")
 
@@ -149,14 +150,15 @@ def _given_site(given: Namespace) -> Site | None:
     with files.open_text(path := given.cluster[0]) as file:
         if slurm_conf.recognises(file.read(files.MAX_LINE)):
             return slurm_conf.read_slurm_conf(given.cluster)
-    from supple.protocol.settings import read_settings
+    from supple.client.config import checked, read_config
 
     try:
-        settings = read_settings(path)[0]
+        settings = checked(read_config(path))
     except UsageError as error:
         raise UsageError(f"--cluster takes a slurm.conf, or Supple's cluster file in TOML; {error}") from None
     if not (settings.cpus and settings.node_names) or len(given.cluster) > 1:
         raise UsageError(f"{path} is no slurm.conf, so it must be the only cluster file, and set nodes and cpus")
+    given.terms = settings.terms
     names = [f"n{number + 1}" for number in range(len(settings.node_names))]
     return Site([SiteNode(name, settings.cpus, gpus=settings.gpus or 0) for name in names], os.path.basename(path))
 
@@ -166,6 +168,8 @@ def _generate(given: Namespace, processors: int, seed: int) -> Workload:
 
     if given.log == "mix":
         return generators.mix(processors, seed, given.jobs or MIX_JOBS, given.load or MIX_LOAD)
+    if given.log == "esp-evolving":
+        return generators.evolving_esp(processors, seed)
     return generators.esp(processors, seed, throughput=given.log != "esp")
 
 

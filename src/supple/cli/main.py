@@ -23,6 +23,7 @@ COMMANDS = {
     "down": ("cluster", "stop the cluster"),
     "status": ("cluster", "summarise the cluster"),
     "nodes": ("cluster", "list nodes"),
+    "usage": ("cluster", "show the bill and the share of each account and user"),
     "drain": ("cluster", "start nothing more on some nodes"),
     "resume": ("cluster", "put drained nodes back in service"),
     "repair": ("cluster", "rebuild a damaged store from what can be read"),

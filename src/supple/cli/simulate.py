@@ -15,11 +15,13 @@ from msgspec.structs import replace
 from supple.cli import logs
 from supple.cli.output import parser, print_json, print_lines, print_table, say
 from supple.core.errors import UsageError
+from supple.core.terms import Terms
 from supple.experiments.study import Outcome, Run, Study
 from supple.experiments.sweep import distinct_trials, sweep
 from supple.formats.logs.workload import Workload
+from supple.formats.terms import policy_name
 from supple.formats.text import printable
-from supple.policy.presets import PRESETS
+from supple.policy.presets import PRESETS, build
 from supple.report.comparison import comparison
 from supple.sim.elasticity import Elasticity
 from supple.sim.scenario import EXACT, LONGEST, fit_to_site
@@ -58,6 +60,7 @@ def _parser() -> ArgumentParser:
         metavar="NAME",
         help=f"any of {', '.join(PRESETS)} (default: easy and adaptive)",
     )
+    add("--config", metavar="FILE", help="a cluster file whose terms apply: priorities, classes, limits, stages")
     add("--schedule", metavar="FILE", help="write job_id,time,size for each change of size")
     add("--report", metavar="FILE", help="write a page in HTML, with charts")
     add(
@@ -135,7 +138,7 @@ def _list_of(read: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 
 
 def _policy(text: str) -> str:
-    name = text.lower().replace("++", "-plus-plus")
+    name = policy_name(text)
     if name not in PRESETS:
         raise ArgumentTypeError(f"there is no policy {text!r}; the policies are {', '.join(PRESETS)}")
     return name
@@ -165,9 +168,9 @@ def _check(given: Namespace) -> None:
         logs.check_target(path, given)
 
 
-def _runs(given: Namespace, seeds: list[int]) -> list[Run]:
+def _runs(given: Namespace, seeds: list[int], terms: Terms) -> list[Run]:
     lists = [given.malleable or [0.0], given.moldable or [0.0], given.evolving or [0.0]]
-    *shares, policies = (list(dict.fromkeys(each)) for each in (*lists, given.policy or ["easy", "adaptive"]))
+    *shares, policies = (list(dict.fromkeys(each)) for each in (*lists, given.policy or ["easy", terms.policy]))
     if len(seeds) * len(policies) * prod(map(len, shares)) > MAX_RUNS:
         raise UsageError(f"a sweep has at most {MAX_RUNS} runs")
     names = ("shrink", "grow", "efficiency", "pause", "evolve", "evolve_from", "evolve_until")
@@ -187,7 +190,10 @@ def _study(given: Namespace) -> Study:
     seeds = list(dict.fromkeys(given.seed or [1]))
     workloads, site = logs.load(given, seeds)
     given.pause = workloads[0].pause if given.pause is None else given.pause
-    runs = _runs(given, seeds)
+    terms = _terms(given, workloads[0])
+    runs = _runs(given, seeds, terms)
+    for policy in {run.policy for run in runs}:
+        build(replace(terms, policy=policy))  # so that it is refused before any replay
     logs.require_jobs(given.log, workloads[0])
     if site is None:
         jobs, unit = workloads[0].jobs, "nodes" if workloads[0].in_nodes else "processors"
@@ -200,9 +206,25 @@ def _study(given: Namespace) -> Study:
     for workload in workloads:
         if given.exact_limits:
             _make_limits_exact(workload)
-        repairs.append(fit_to_site(workload, site, given.missing_limit))
+        repairs.append(fit_to_site(workload, site, given.missing_limit, terms))
         logs.require_jobs(given.log, workload)
-    return Study(os.path.basename(os.path.abspath(given.log)), site, workloads, repairs[0], runs)
+    return Study(os.path.basename(os.path.abspath(given.log)), site, workloads, repairs[0], runs, terms)
+
+
+def _terms(given: Namespace, workload: Workload) -> Terms:
+    terms: Terms = given.terms or Terms()
+    if given.config:
+        from supple.client.config import checked, read_config
+
+        terms = checked(read_config(given.config)).terms
+    if terms.partitions or terms.reservations:
+        workload.assumptions.append("The partitions and reservations of the cluster file are left out.")
+        terms = replace(terms, partitions={}, reservations={})
+    if given.log in ("esp", "esp-evolving") and logs.is_generated(given):
+        from supple.sim.generators import esp_terms
+
+        return esp_terms(terms)
+    return terms
 
 
 def _make_limits_exact(workload: Workload) -> None:

@@ -114,9 +114,21 @@ def _attend(cluster: Cluster, job: Job, pipes: "list[Pipe]", interrupts: _Interr
     return info
 
 
+def _undefined(options: table.Options) -> list[str]:
+    """A script that was written for another site must not stop where such names mean nothing."""
+    kinds = {"partition": "partitions", "account": "accounts", "qos": "classes"}
+    if not options.keys() & kinds.keys():
+        return []
+    from supple.protocol.home import Home
+    from supple.protocol.settings import stored_settings
+
+    terms = stored_settings(Home()).terms
+    return [f"--{name}" for name in options if name in kinds and not getattr(terms, kinds[name])]
+
+
 def _submission(words: list[str], options: table.Options, script: bytes) -> calls.Submit:
     submission = build_submission(words, options, script)
-    if unused := table.without_effect(options):
+    if unused := _undefined(options) + table.without_effect(options):
         say(f"accepted, with no effect here: {', '.join(unused)}")
     if re.search(rb"^\s*srun\s", script, re.MULTILINE):
         say("this script calls srun, which Supple does not provide; an srun on its PATH would call Slurm")

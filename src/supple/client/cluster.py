@@ -107,6 +107,10 @@ class Cluster:
     def nodes(self) -> list[calls.NodeInfo]:
         return self.call(calls.Nodes(), list[calls.NodeInfo])
 
+    def usage(self) -> list[calls.UsageInfo]:
+        """The bill and the share of each account and user."""
+        return self.call(calls.Usage(), list[calls.UsageInfo])
+
     def drain(self, *nodes: str, reason: str = "") -> None:
         """Start nothing more on these nodes, given as names or lists such as n[1-4]. What runs there goes on."""
         self.call(calls.Drain(_expanded(nodes), readable(os.fsencode(reason))), bool)

@@ -10,13 +10,15 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
+from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
+from supple.client.config import checked
 from supple.client.connection import Connection, NoController
 from supple.core.errors import SuppleError, UsageError
 from supple.protocol import calls
 from supple.protocol.home import Address, Home, this_host
-from supple.protocol.settings import Settings, checked, stored_settings
+from supple.protocol.settings import Settings, stored_settings
 
 IDLE_SECONDS = 600.0
 READY_SECONDS = 60.0
@@ -34,6 +36,7 @@ def up(home: Home, changes: Mapping[str, object], takeover: bool = False) -> Non
         old = stored_settings(home)
         new = checked(asdict(old) | {"idle_seconds": 0.0} | dict(changes))
         was_up = home.address() is not None
+        _check_nodes(new)
         if was_up and not _extends(new, old):
             _start(home, connection, old)
             if connection.call(calls.Status(), calls.ClusterInfo).running:
@@ -82,7 +85,7 @@ def _extends(new: Settings, old: Settings) -> bool:
     """Whether the daemons that run under the old settings can stay."""
     if old.nodes == 0:
         return (new.lease_seconds, new.adopt_seconds) == (old.lease_seconds, old.adopt_seconds)
-    same = replace(new, nodes=old.nodes, idle_seconds=old.idle_seconds) == old
+    same = replace(new, nodes=old.nodes, idle_seconds=old.idle_seconds, terms=old.terms) == old
     return same and set(old.node_names) <= set(new.node_names)
 
 
@@ -119,7 +122,16 @@ def _start(home: Home, connection: Connection, settings: Settings) -> None:
     if home.read(home.settings_file, Settings) != settings:
         home.write(home.settings_file, settings)
     _start_controller(home, connection)
+    connection.call(calls.Adopt(msgpack.encode(settings.terms)), bool)
     _start_agents(home, connection, settings)
+
+
+def _check_nodes(settings: Settings) -> None:
+    terms, names = settings.terms, set(settings.node_names)
+    for kind, tables in (("partitions", terms.partitions), ("reservations", terms.reservations)):
+        for name, table in tables.items():
+            if unknown := set(table.nodes) - names:
+                raise UsageError(f"{kind}.{name} names the node {min(unknown)}, which the cluster does not have")
 
 
 def _claim(home: Home) -> None:

@@ -19,7 +19,6 @@ from supple.controller.controller import Controller, reply
 from supple.controller.damage import opening
 from supple.controller.launch import Launches
 from supple.core.errors import SuppleError
-from supple.policy.presets import adaptive
 from supple.protocol import calls
 from supple.protocol.channel import Channel, listen
 from supple.protocol.daemon import lock_directory, run_daemon
@@ -48,7 +47,7 @@ class Daemon:
         gc.disable()  # loading makes many objects and no garbage
         with opening(home.file("state.db")) as self._store:
             settings, launches = stored_settings(home), Launches(home, _user_name())
-            self._controller = Controller(self._store, adaptive(), settings, launches, self._send, time.time())
+            self._controller = Controller(self._store, settings, launches, self._send, time.time())
         gc.set_threshold(50_000, 20, 20)
         gc.enable()
         self._hub.serve(listen(address.socket), lambda sock: Channel(sock, MESSAGES))

@@ -1,10 +1,11 @@
 """The calls that change jobs and nodes."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from supple.controller.ledger import Ledger
-from supple.controller.records import Entry, Process, Work
+from supple.controller.records import Entry, Mark, Process, Work, habit_of
 from supple.controller.supervisor import Supervisor
 from supple.core import events
 from supple.core.errors import UsageError
@@ -13,11 +14,14 @@ from supple.core.request import request_for
 from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, SINGLETON, WORKERS
 from supple.protocol import calls
 
+MEASURE_SECONDS = 0.2
+
 
 class Commands:
     def __init__(self, ledger: Ledger, supervisor: Supervisor) -> None:
         self._ledger = ledger
         self._supervisor = supervisor
+        self._applied = lru_cache(maxsize=256)(ledger.policy.terms.applied)
 
     def perform(self, call: calls.Command, now: float) -> object:
         """Returns the value for the reply."""
@@ -40,7 +44,7 @@ class Commands:
             case calls.StartWorker():
                 return self._start_worker(call, now)
             case calls.Progress():
-                self._running(call.id)[0].work.progress = call.progress
+                self._take_progress(call, now)
             case calls.Drain():
                 self._drain(call, now)
         return True
@@ -61,12 +65,29 @@ class Commands:
             return job
         if not call.program.command:
             raise UsageError("the job has no command")
+        request = request_for(self._applied(call.request, ledger.owner))
         array = _array(call) if call.indices else None
         dependencies = [pair for kind, id in call.dependencies for pair in self._depend(call, kind, id, now)]
         script = ledger.add_blob(call.script) if call.script else b""
         work = Work(call.program, ledger.add_blob(call.environment), script, call.token)
-        event = events.Submit(request_for(call.request), "", call.held, array, dependencies, call.any_dependency)
+        user, habit = ledger.owner, habit_of(call.program)
+        event = events.Submit(request, user, call.held, array, dependencies, call.any_dependency, habit)
         return ledger.apply(event, now, work)[0].job
+
+    def _take_progress(self, call: calls.Progress, now: float) -> None:
+        """Speed is measured between reports that have no resize between them."""
+        entry, run = self._running(call.id)
+        work, mark = entry.work, entry.work.mark
+        work.progress = call.progress
+        if run.notice or run.ending:
+            work.mark = None
+        elif mark is None or mark.notices != run.notices or call.progress < mark.progress:
+            work.mark = Mark(now, call.progress, run.notices)
+        elif mark.reports and call.progress > mark.progress and now - mark.time >= MEASURE_SECONDS:
+            done, work.mark = call.progress - mark.progress, Mark(now, call.progress, run.notices)
+            self._ledger.apply(events.Reported(entry.job, run.target, done, now - mark.time, 1 - call.progress), now)
+        else:
+            mark.reports += 1
 
     def _depend(self, call: calls.Submit, kind: str, id: str, now: float) -> list[tuple[str, Job]]:
         if kind == SINGLETON:

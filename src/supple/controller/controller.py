@@ -26,8 +26,9 @@ from supple.controller.supervisor import Supervisor
 from supple.core import events
 from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
 from supple.core.job import CANCELLED
+from supple.core.terms import Terms
 from supple.formats.text import counted, listed
-from supple.policy.policy import Policy
+from supple.policy.presets import build
 from supple.protocol import calls
 from supple.protocol.orders import Hello, Launch, Leave, Report, Stop
 from supple.protocol.settings import Settings
@@ -53,7 +54,6 @@ class Controller:
     def __init__(
         self,
         store: Store,
-        policy: Policy,
         settings: Settings,
         launches: Launches,
         send: Callable[[Peer, object], None],
@@ -62,7 +62,8 @@ class Controller:
         self.settings = settings
         self.closers: list[Peer] | None = None  # those who asked it to stop, once it is stopping
         self.stopped = False
-        self._store, self._policy, self._launches, self._send = store, policy, launches, send
+        self._store, self._launches, self._send = store, launches, send
+        self._terms = settings.terms
         self._links = Links()
         self._parked: dict[int, list[tuple[Peer, calls.Question]]] = {}
         self._parked_on: dict[Peer, int] = {}
@@ -102,7 +103,7 @@ class Controller:
         self._wind_down(bool(inbox), now)
 
     def _load(self, now: float) -> None:
-        self.ledger = Ledger(self._store, self._policy, now)
+        self.ledger = Ledger(self._store, self._terms, self._launches.user, now)
         self._supervisor = Supervisor(self.ledger, self._launches)
         self._agents = Agents(self.ledger, self._supervisor, self._links, self.settings.lease_seconds)
         self._commands = Commands(self.ledger, self._supervisor)
@@ -201,9 +202,21 @@ class Controller:
             return f"cannot write to {self._store.path} ({error}); free some space there, and the cluster carries on"
         return f"the controller hit a bug ({error!r}); the details are in logs/controller.log in the state directory"
 
+    def _adopt(self, terms: Terms, now: float) -> bool:
+        """Between turns all is stored, so a new policy takes over as it would after a restart."""
+        if terms != self._terms:
+            build(terms)  # first, so that terms that do not work change nothing
+            self._terms = terms
+            self._load(now)
+        return True
+
     def _answer(self, peer: Peer, question: calls.Question, now: float) -> None:
+        value: object
         try:
-            value = self._questions.answer(question, now)
+            if isinstance(question, calls.Adopt):
+                value = self._adopt(msgspec.msgpack.decode(question.terms, type=Terms), now)
+            else:
+                value = self._questions.answer(question, now)
         except SuppleError as error:
             value = error
         except Exception as error:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from supple.controller.records import JobRecord, NodeRecord
-from supple.controller.store import JOBS, NODES, Changes, Damaged, Store, connect, digest, read_mark, unseal
+from supple.controller.records import JobRecord, NodeRecord, UsageRecord
+from supple.controller.store import JOBS, NODES, USAGE, Changes, Damaged, Store, connect, digest, read_mark, unseal
 from supple.core.errors import SuppleError
 from supple.core.job import FAILED, PENDING
 
@@ -86,6 +86,7 @@ def repair(path: str) -> str:
     next_number = read_mark(path)[1]
     jobs: dict[int, JobRecord] = {}
     nodes: list[NodeRecord] = []
+    usage: list[UsageRecord] = []
     blobs: dict[bytes, bytes] = {}
     try:
         with closing(connect(path)) as db:
@@ -94,6 +95,7 @@ def repair(path: str) -> str:
             for table in ("active", "history"):
                 jobs |= {job.number: job for job in _salvage(db, table, JOBS, next_number)}
             nodes = list(_salvage(db, "nodes", NODES, 1))
+            usage = list(_salvage(db, "usage", USAGE, 1))
             blobs = _salvage_blobs(db, [job for job in jobs.values() if job.ended is None])
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
@@ -101,7 +103,7 @@ def repair(path: str) -> str:
     held = _make_consistent(jobs, nodes, blobs)
     next_number = max(next_number, max(jobs, default=0) + 1)
     active = sum(job.ended is None for job in jobs.values())
-    kept = _replace(path, Changes(next_number, active, list(jobs.values()), blobs, nodes))
+    kept = _replace(path, Changes(next_number, active, list(jobs.values()), blobs, nodes, usage))
     return (
         f"Recovered {len(jobs)} of {next_number - 1} jobs. {held} pending jobs are now held, since the record that "
         f"they ran may be lost: check them, then `supple release`. The damaged store is kept as {kept}."

@@ -105,6 +105,14 @@ class Launches:
         }
         if program.tasks:
             variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = run.target * program.tasks
+        spec = job.request.spec
+        names = {
+            "PARTITION": spec.partition,
+            "ACCOUNT": spec.account,
+            "QOS": spec.service,
+            "RESERVATION": spec.reservation,
+        }
+        variables |= {f"SLURM_JOB_{kind}": name for kind, name in names.items() if name}
         if entry.work.restarts:
             variables["SLURM_RESTART_COUNT"] = entry.work.restarts
         return variables

@@ -1,30 +1,46 @@
 """The core's state joined to the store: it loads the one from the other, and writes back what has changed."""
 
 import re
+import sqlite3
+from contextlib import suppress
 from functools import lru_cache
 from math import inf
 
-from supple.controller.records import Entry, NodeRecord, Work, to_entry, to_record, to_run
-from supple.controller.store import Changes, Store, digest
+from supple.controller.records import (
+    Entry,
+    JobRecord,
+    NodeRecord,
+    Work,
+    to_entry,
+    to_record,
+    to_run,
+    to_totals,
+    to_usage_record,
+)
+from supple.controller.store import Changes, Damaged, Store, digest
 from supple.core import events
 from supple.core.core import Core
 from supple.core.errors import UsageError
 from supple.core.job import CANCELLED, Job
 from supple.core.machine import Node
-from supple.core.state import State
-from supple.policy.policy import Policy
+from supple.core.terms import Terms
+from supple.core.usage import Usage
+from supple.policy.presets import build
 
 _ID = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?")
 MIN_BLOBS_BETWEEN_SWEEPS = 64
 SWEEP_SECONDS = 60.0
+JOBS_RELEARNED = 5000
 
 
 class Ledger:
-    def __init__(self, store: Store, policy: Policy, now: float) -> None:
+    def __init__(self, store: Store, terms: Terms, owner: str, now: float) -> None:
         self.store = store
-        self.policy = policy
-        self.state = State()
-        self.core = Core(self.state, policy)
+        self.owner = owner
+        self.policy = build(terms)
+        self.state = self.policy.new_state()
+        self.usage = self.state.usage = Usage(terms)
+        self.core = Core(self.state, self.policy)
         self.entries: dict[int, Entry] = {}  # the core's jobs, and those that have ended since the last commit
         self.identities: dict[str, str] = {}  # of each node's agent
         self.changed: dict[int, Entry] = {}
@@ -44,11 +60,16 @@ class Ledger:
             if kind is events.Accepted:
                 self.entries[job.number] = Entry(job, work or self._task_work(job))
             entry = self.changed[job.number] = self.entries[job.number]
+            if kind is events.Requeued:
+                entry.work = _afresh(entry.work)
             if job.run and kind is not events.Changed:
                 self.to_supervise[job.number] = entry
                 if kind is events.Overdue:
                     entry.work.acknowledged = job.run.notices
         return effects
+
+    def entry(self, record: JobRecord) -> Entry:
+        return to_entry(record, self.owner)
 
     def touch(self, entry: Entry) -> None:
         """Call after changing a running job's work."""
@@ -80,7 +101,7 @@ class Ledger:
             if entry.work.token == token:
                 return entry.job
         record = self.store.ended_with_token(token)
-        return to_entry(record).job if record else None
+        return self.entry(record).job if record else None
 
     def add_blob(self, data: bytes) -> bytes:
         key = self._last_digests.get(data)
@@ -100,7 +121,9 @@ class Ledger:
         if changed or self.nodes_changed or self._new_blobs:
             nodes = [self._node_record(node) for node in state.machine.nodes.values()] if self.nodes_changed else None
             jobs = [to_record(entry) for entry in changed.values()]
-            self.store.commit(Changes(state.next_number, len(state.jobs), jobs, self._new_blobs, nodes))
+            usage = [to_usage_record(holder) for holder in self.usage.changed]
+            self.store.commit(Changes(state.next_number, len(state.jobs), jobs, self._new_blobs, nodes, usage))
+            self.usage.changed.clear()
             self._blobs_since_sweep += len(self._new_blobs)
             self.changed, self._new_blobs, self.nodes_changed = {}, {}, False
             for number, entry in changed.items():
@@ -126,7 +149,8 @@ class Ledger:
             node.drained, self.identities[stored.name] = stored.drained, stored.identity
         dependent = []
         for record in self.store.active():
-            entry = self.entries[record.number] = to_entry(record)
+            entry = self.entries[record.number] = self.entry(record)
+            entry.job.request = self.policy.foresee(entry.job.request, entry.job.user, entry.job.habit)
             if record.run:
                 entry.job.run = to_run(record.run, entry.job.request, state.machine)
             if record.task and record.task[0] in self.entries:
@@ -137,6 +161,17 @@ class Ledger:
             job.dependencies = {(kind, self.entries[number].job) for kind, number in dependencies}
         for entry in self.entries.values():
             state.add(entry.job, now)
+            if entry.job.bill or entry.job.run:
+                self.usage.resume(entry.job, now)
+        for totals in self.store.usage():
+            self.usage.add(self.usage.holder(totals.account, totals.user), to_totals(totals))
+        self._relearn()
+        self.policy.resume(state, now)
+
+    def _relearn(self) -> None:
+        with suppress(Damaged, sqlite3.DatabaseError):  # damaged history must not keep the cluster down
+            for record in sorted(self.store.ended_last(JOBS_RELEARNED), key=lambda record: record.ended or 0.0):
+                self.policy.experience.add(self.entry(record).job)
 
     def _task_work(self, task: Job) -> Work:
         work = self.entries[task.array_number].work
@@ -146,7 +181,7 @@ class Ledger:
         if entry := self.entries.get(number):
             return entry
         record = self.store.ended_job(number)
-        return to_entry(record) if record else None
+        return self.entry(record) if record else None
 
     def _task(self, entry: Entry, index: int) -> Entry | None:
         parent, array = entry.job, entry.job.array
@@ -160,15 +195,30 @@ class Ledger:
             if other.job.parent is parent and other.job.index == index:
                 return other
         record = self.store.ended_task(parent.number, index)
-        return to_entry(record) if record else None
+        return self.entry(record) if record else None
 
     def _node_record(self, node: Node) -> NodeRecord:
         identity = self.identities.get(node.name, "")
         return NodeRecord(node.name, node.total.cpus, node.total.memory, node.gpus, node.drained, identity)
 
 
+def _afresh(work: Work) -> Work:
+    """For a job that is to run again. Its output is appended to, and its launches keep their numbering."""
+    return Work(
+        work.program,
+        work.environment,
+        work.script,
+        work.token,
+        launches=work.launches,
+        earlier_launches=work.launches,
+        opened=work.opened,
+        restarts=work.restarts + 1,
+    )
+
+
 def _stand_in(parent: Job, index: int) -> Job:
-    task = Job(parent.number, parent.request, parent.submitted)
+    task = Job(parent.number, parent.request, parent.submitted, parent.user)
+    task.habit, task.ready = parent.habit, parent.ready
     task.make_task(parent.number, index)
     task.parent, task.held, task.dependencies, task.reason = (
         parent,

@@ -9,7 +9,8 @@ import msgspec
 from supple.controller.agents import Links
 from supple.controller.launch import Launches
 from supple.controller.ledger import Ledger
-from supple.controller.records import Entry, to_entry
+from supple.controller.records import Entry
+from supple.controller.usage import usage_rows
 from supple.controller.why import Reasons, explain
 from supple.core.errors import UsageError
 from supple.core.job import PENDING, RUNNING, Array, Job, Run
@@ -40,10 +41,10 @@ class Questions:
         find = self._ledger.find
         match call:
             case calls.Show():
-                return self._details(find(call.id))
+                return self._details(find(call.id), now)
             case calls.Wait():
                 entry = find(call.id)
-                return NotYet(entry.job) if entry.job.ended is None else self._details(entry)
+                return NotYet(entry.job) if entry.job.ended is None else self._details(entry, now)
             case calls.Why():
                 return explain(self._ledger, find(call.id).job, now)
             case calls.Outputs():
@@ -58,6 +59,8 @@ class Questions:
                 return self._worker_exit(call)
             case calls.ListJobs():
                 return self._page(call)
+            case calls.Usage():
+                return usage_rows(self._ledger.state, self._ledger.usage, now)
             case calls.Nodes():
                 return [self._node(node) for node in self._ledger.state.machine.nodes.values()]
         return self._status()
@@ -67,7 +70,7 @@ class Questions:
         return calls.JobInfo(
             job.id,
             readable(work.program.name),
-            self._launches.user,
+            job.user,
             job.state,
             reasons.of(job) if reasons and job.waiting else job.reason,
             job.sizes[-1][1] if job.sizes else 0,
@@ -86,8 +89,8 @@ class Questions:
             request.cpus,
         )
 
-    def _details(self, entry: Entry) -> calls.JobDetails:
-        job, program = entry.job, entry.work.program
+    def _details(self, entry: Entry, now: float) -> calls.JobDetails:
+        job, program, measures = entry.job, entry.work.program, entry.job.measures
         info = self._info(entry, Reasons(self._ledger) if job.waiting else None)
         allocation = job.run.allocation if job.run else None
         return calls.JobDetails(  # type: ignore[call-arg]
@@ -98,6 +101,13 @@ class Questions:
             [gpu for node in allocation.held for gpu in allocation.gpus_on(node, 0, job.request.largest)]
             if allocation
             else [],
+            job.request.account,
+            job.request.service,
+            job.request.spec.partition,
+            max(job.bill.amount(now), 0.0) if job.bill else 0.0,
+            bool(job.bill and job.bill.forfeited),
+            {size: work / seconds for size, (work, seconds) in sorted(measures.reports.items())} if measures else {},
+            measures.cost if measures and measures.cost >= 0 else None,
         )
 
     def _page(self, call: calls.ListJobs) -> calls.Page:
@@ -106,7 +116,7 @@ class Questions:
         first = bisect_right(numbers, call.after)
         entries = [ledger.entries[number] for number in numbers[first : first + PAGE_JOBS]]
         if call.ended:
-            entries += map(to_entry, ledger.store.ended_after(call.after, PAGE_JOBS))
+            entries += map(ledger.entry, ledger.store.ended_after(call.after, PAGE_JOBS))
             entries = sorted(entries, key=lambda entry: entry.job.number)[:PAGE_JOBS]
         reasons = Reasons(ledger)
         rows = []
@@ -126,7 +136,7 @@ class Questions:
         if job.array and b"%" in patterns.replace(b"%%", b""):
             first = job.array.indices[0][0]
             raise UsageError(f"each task of array {job.id} has its own output; name one, such as {job.id}_{first}")
-        if job.started is None:
+        if not job.sizes and job.started is None:
             return []
         ranks = range(max((size for _, size, _ in job.sizes), default=1)) if b"t" in patterns else (0,)
         pairs = (self._launches.outputs(entry, node, rank) for node in job.hosts or ("",) for rank in ranks)
@@ -179,6 +189,7 @@ class Questions:
             gpus=sum(node.total.gpus for node in up),
             nodes_down=len(state.machine.nodes) - len(up),
             problem=self.problem,
+            policy=self._ledger.policy.terms.policy,
         )
 
 

@@ -1,14 +1,18 @@
 """The stored form of jobs and nodes. Fields go by name, so one can be added with a default."""
 
 from math import inf
+from zlib import crc32
 
 from msgspec import Struct
 
 from supple.core.allocation import Allocation, Block
+from supple.core.bill import Bill, SavedBill
 from supple.core.job import PENDING, Array, Job, Notice, Run
 from supple.core.machine import Machine
+from supple.core.measures import Measures, SavedMeasures
 from supple.core.request import Request, request_for
 from supple.core.spec import Spec
+from supple.core.usage import Holder, Totals
 from supple.protocol.calls import Program
 
 Span = tuple[int, int, int]
@@ -23,6 +27,15 @@ class Process(Struct, omit_defaults=True, gc=False):
     signal: int = 0  # set once it has been told to stop
     alone: bool = False  # the signal is for its first process only
     deadline: float = inf
+
+
+class Mark(Struct, gc=False):
+    """A report of progress from which the job's speed is being measured."""
+
+    time: float
+    progress: float
+    notices: int
+    reports: int = 0  # since then
 
 
 class Work(Struct, omit_defaults=True, gc=False):
@@ -42,6 +55,8 @@ class Work(Struct, omit_defaults=True, gc=False):
     worker_tokens: dict[int, bytes] = {}  # of the calls that started them
     last_exit: float = 0.0
     progress: float | None = None
+    mark: Mark | None = None
+    earlier_launches: int = 0  # before it was last preempted
 
 
 class Entry:
@@ -92,6 +107,10 @@ class JobRecord(Struct, omit_defaults=True, gc=False):
     sizes: list[tuple[float, int, str]] = []
     hosts: tuple[str, ...] = ()
     run: RunRecord | None = None
+    user: str = ""  # format 1 has none
+    ready: float | None = None  # if later than its submission
+    measures: SavedMeasures | None = None
+    bill: SavedBill | None = None
 
 
 class NodeRecord(Struct):
@@ -101,6 +120,38 @@ class NodeRecord(Struct):
     gpus: list[str]
     drained: str | None
     identity: str
+
+
+class UsageRecord(Struct):
+    account: str
+    user: str
+    jobs: int
+    firm: float
+    revocable: float
+    billed: float
+    recent: float
+    time: float
+    forfeited_until: float
+
+
+def to_usage_record(holder: Holder) -> UsageRecord:
+    totals = holder.totals
+    return UsageRecord(holder.account, holder.user, *[getattr(totals, name) for name in _TOTALS])
+
+
+def to_totals(record: UsageRecord) -> Totals:
+    totals = Totals()
+    for name in _TOTALS:
+        setattr(totals, name, getattr(record, name))
+    return totals
+
+
+_TOTALS = UsageRecord.__struct_fields__[2:]
+
+
+def habit_of(program: Program) -> int:
+    """The same for jobs whose names and first arguments differ only in their digits."""
+    return crc32(b" ".join([program.name, *program.command[1:3]]).translate(None, b"0123456789"))
 
 
 def to_record(entry: Entry) -> JobRecord:
@@ -123,15 +174,22 @@ def to_record(entry: Entry) -> JobRecord:
         job.sizes,
         job.hosts,
         _run_record(job.run) if job.run else None,
+        job.user,
+        None if job.ready == job.submitted else job.ready,
+        job.measures.saved() if job.measures else None,
+        job.bill.saved() if job.bill else None,
     )
 
 
-def to_entry(record: JobRecord) -> Entry:
+def to_entry(record: JobRecord, owner: str) -> Entry:
     """The job by itself. Its array, dependencies and allocation refer to others, and are linked later."""
-    job = Job(record.number, request_for(record.request), record.submitted)
+    job = Job(record.number, request_for(record.request), record.submitted, record.user or owner)
     job.state, job.reason, job.held = record.state, record.reason, record.held
     job.started, job.ended, job.exit_code = record.started, record.ended, record.exit_code
     job.any_dependency, job.sizes, job.hosts = record.any_dependency, record.sizes, record.hosts
+    job.habit, job.ready = habit_of(record.work.program), record.ready or record.submitted
+    job.measures = Measures.restored(record.measures) if record.measures else None
+    job.bill = Bill.restored(record.bill) if record.bill else None
     if record.task:
         job.make_task(*record.task)
     if stored := record.array:

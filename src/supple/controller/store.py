@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from supple.controller.records import JobRecord, NodeRecord
+from supple.controller.records import JobRecord, NodeRecord, UsageRecord
 from supple.core.errors import SuppleError
 
 # Each script takes the store from the version of its position to the next. Released ones never change.
@@ -34,7 +34,12 @@ MIGRATIONS = [
         number INTEGER, first INTEGER, checksum INTEGER NOT NULL, record BLOB NOT NULL, PRIMARY KEY (number, first)
     );
     CREATE TABLE blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
+    """,
     """
+    CREATE TABLE usage (
+        account TEXT, user TEXT, checksum INTEGER NOT NULL, record BLOB NOT NULL, UNIQUE (account, user)
+    );
+    """,
 ]
 RETRY_WINDOW = 100_000  # a retried submission is looked for among this many of the latest jobs
 SIZES_IN_RECORD = 64  # a running job's earlier sizes lie apart, or each resize would write them all again
@@ -42,6 +47,7 @@ MARK = struct.Struct(">QQ")
 
 JOBS = msgspec.msgpack.Decoder(JobRecord)
 NODES = msgspec.msgpack.Decoder(NodeRecord)
+USAGE = msgspec.msgpack.Decoder(UsageRecord)
 SIZES = msgspec.msgpack.Decoder(list[tuple[float, int, str]])
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -59,6 +65,7 @@ class Changes(msgspec.Struct):
     jobs: list[JobRecord] = []
     blobs: dict[bytes, bytes] = {}
     nodes: list[NodeRecord] | None = None
+    usage: list[UsageRecord] = []
 
 
 class Store:
@@ -83,6 +90,7 @@ class Store:
         if (verdict := self.db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise Damaged(verdict)
         self.nodes()
+        self.usage()
         for key in {key for job in self.active() for key in (job.work.environment, job.work.script) if key}:
             self.blob(key)
         for row in self.db.execute("SELECT checksum, record FROM history"):
@@ -112,6 +120,12 @@ class Store:
             )
             if gone := [(job.number,) for job in ended if job.number in self._sizes_apart]:
                 db.executemany("DELETE FROM sizes WHERE number = ?", gone)
+            if changes.usage:
+                db.executemany(
+                    "INSERT INTO usage VALUES (?, ?, ?, ?) ON CONFLICT (account, user) DO UPDATE "
+                    "SET checksum = excluded.checksum, record = excluded.record",
+                    [(record.account, record.user, *_seal(record)) for record in changes.usage],
+                )
             counters = (self.commits + 1, changes.next_number, changes.active)
             db.execute("UPDATE cluster SET commits = ?, next_number = ?, active = ?", counters)
             db.execute("COMMIT")
@@ -129,6 +143,9 @@ class Store:
 
     def nodes(self) -> list[NodeRecord]:
         return [unseal(NODES, *row) for row in self.db.execute("SELECT checksum, record FROM nodes ORDER BY position")]
+
+    def usage(self) -> list[UsageRecord]:
+        return [unseal(USAGE, *row) for row in self.db.execute("SELECT checksum, record FROM usage")]
 
     def active(self) -> Iterator[JobRecord]:
         missing = self.db.execute("SELECT active FROM cluster").fetchone()[0]
@@ -153,6 +170,9 @@ class Store:
 
     def ended_after(self, number: int, most: int) -> list[JobRecord]:
         return self._history("number > ? ORDER BY number LIMIT ?", number, most)
+
+    def ended_last(self, most: int) -> list[JobRecord]:
+        return self._history("1 ORDER BY number DESC LIMIT ?", most)
 
     def ended_with_token(self, token: bytes) -> JobRecord | None:
         return next(iter(self._history("number > ? AND token = ?", self.next_number() - RETRY_WINDOW, token)), None)

@@ -10,7 +10,7 @@ from supple.controller.ledger import Ledger
 from supple.controller.records import Entry, Process
 from supple.controller.store import Damaged
 from supple.core import events
-from supple.core.job import TIMEOUT, Run
+from supple.core.job import PENDING, TIMEOUT, Run
 from supple.core.spec import MANAGED, RESTART, WORKERS
 from supple.protocol.orders import Key, Order, Report, Stop
 
@@ -91,7 +91,7 @@ class Supervisor:
     def _supervise(self, entry: Entry, run: Run, now: float) -> None:
         job, work = entry.job, entry.work
         if run.ending:
-            self._stop(entry, list(work.processes), run.ending == TIMEOUT, now + job.request.grace, now)
+            self._stop(entry, list(work.processes), run.ending in (TIMEOUT, PENDING), now + job.request.grace, now)
             if not work.processes:
                 self._ledger.apply(events.Ended(job, work.last_exit or now), now)
         elif job.request.mode == WORKERS:
@@ -116,7 +116,7 @@ class Supervisor:
     def _supervise_single(self, entry: Entry, run: Run, now: float) -> None:
         """The command runs once. Its departing workers are stopped when it has agreed, or failed to."""
         job, work = entry.job, entry.work
-        if not work.launches:
+        if work.launches == work.earlier_launches:
             self.start(entry, Process(job.hosts[0]), now)
         if run.notice is None:
             return
@@ -150,6 +150,8 @@ class Supervisor:
         mode, prompted = entry.job.request.mode, report.stopped and not report.fatal
         if process.command:
             entry.work.exits[process.rank] = 1 if report.exit_code is None else report.exit_code
+        elif run.ending == PENDING and (prompted or mode == WORKERS):
+            return  # it was preempted, and runs again
         elif mode == RESTART and prompted and not run.ending:
             entry.work.restarts += 1
         elif mode != WORKERS or (prompted and run.ending) or report.fatal:

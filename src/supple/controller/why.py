@@ -6,10 +6,11 @@ from math import inf
 from msgspec.structs import replace
 
 from supple.controller.ledger import Ledger
+from supple.controller.prospects import add_prospects
 from supple.core.feasibility import impossibility
 from supple.core.job import Job
 from supple.core.machine import units_when_empty
-from supple.core.plan import BUSY, RESERVED, SHRINKING, THROTTLED, Wait
+from supple.core.plan import BUSY, HEADROOM, LIMITED, PREEMPTING, RESERVED, SHRINKING, THROTTLED, Wait
 from supple.core.request import Request, request_for
 from supple.core.spec import SINGLETON
 from supple.core.state import State
@@ -30,7 +31,9 @@ class Reasons:
     def __init__(self, ledger: Ledger) -> None:
         self._state = ledger.state
         self._waits = ledger.core.plan.waits
-        self._by_request = {job.request: wait.kind for job, wait in self._waits.items() if wait.kind == RESERVED}
+        lasting = (RESERVED, LIMITED, HEADROOM)  # these hold for all the jobs of a lane
+        self._by_request = {job.request: wait.kind for job, wait in self._waits.items() if wait.kind in lasting}
+        self._limited = ledger.core.plan.limited_users or ()
 
     def of(self, job: Job) -> str:
         if job.held:
@@ -40,8 +43,10 @@ class Reasons:
         array = (job.parent or job).array
         if array and 0 < array.throttle <= array.running:
             return THROTTLED
-        if job in self._waits and self._waits[job].kind == SHRINKING:
-            return SHRINKING
+        if job in self._waits and self._waits[job].kind in (SHRINKING, PREEMPTING):
+            return self._waits[job].kind
+        if job.user in self._limited:
+            return LIMITED
         reason = self._by_request.get(job.request)
         if reason is None:
             reason = self._by_request[job.request] = _node_trouble(self._state, job.request) or BUSY
@@ -87,6 +92,7 @@ def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
         _resources(why, ledger, job, now)
     else:
         _nodes(why, state, request)
+    add_prospects(why, ledger, job, now)
     return why
 
 
@@ -180,29 +186,39 @@ def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
     by = f"{moment(wait.until)} (in {duration(max(wait.until - now, 0))})" if why.until else ""
     amounts = f"It needs {_amounts(why.needs, why.needs)}; free now: {_amounts(why.free, why.needs)}"
     others = f"job{'s' * (len(why.jobs) > 1)} {listed(why.jobs)}"
-    if wait.kind == SHRINKING:
-        why.message = f"{amounts}. Room is being made by shrinking {others}" + (f", by {by}." if by else ".")
+    if wait.kind in (SHRINKING, PREEMPTING):
+        why.message = f"{amounts}. Room is being made by {wait.kind} {others}" + (f", by {by}." if by else ".")
+    elif wait.kind == HEADROOM:
+        why.message = (
+            f"{amounts}. That is left for the short jobs that others bring at these hours, at most until {by}."
+        )
+        why.advice = "A shorter time limit (-t), or a range of sizes with --elastic, makes a job easier to start."
+    elif wait.kind not in (BUSY, RESERVED):
+        why.message = f"That lasts until {by}." if by else ""
+        if limit := _limit_advice(why, wait):
+            why.advice = f"With {limit} it could start now."
     elif wait.kind == RESERVED:
-        when = f"by {by}" if by else "when jobs that have no time limit end"
+        when = f"by {by}" if by else "when other jobs end"
         room = "That is" if _covers(why.free, why.needs) else "What elastic jobs could give up is"
-        why.message = f"{amounts}. {room} reserved for the earlier {others}, which starts {when}."
+        why.message = f"{amounts}. {room} reserved for {others}, which starts {when}."
         if limit := _limit_advice(why, wait):
             why.advice = f"With {limit} it would start now."
     else:
         spread = ", but not on the nodes where it needs them" if _covers(why.free, why.needs) else ""
         running = [other.id for other in wait.jobs if other.run] or why.jobs
         busy = f"The cluster is busy with job{'s' * (len(running) > 1)} {listed(running)}"
-        why.message = f"{amounts}{spread}. {busy}. {_outlook(ledger.state, job, wait, by)}."
+        why.message = f"{amounts}{spread}. {busy}. {_outlook(ledger.state, wait, by)}."
         _size_advice(why, ledger, job, now)
+    parts = [why.message, wait.message] if wait.kind in (BUSY, RESERVED) else [wait.message, why.message]
+    why.message = " ".join(part for part in parts if part)
 
 
-def _outlook(state: State, job: Job, wait: Wait, by: str) -> str:
+def _outlook(state: State, wait: Wait, by: str) -> str:
     if by:
-        earlier = bool(state.queue.lanes) and state.queue.lanes[0].turn < job.turn
-        return f"By their time limits there is room by {by}{', unless an earlier job takes it' * earlier}"
+        return f"By their time limits there is room by {by}{', unless another job takes it' * (state.queue.length > 1)}"
     if wait.jobs and wait.jobs[-1].waiting:
-        return f"The earlier job {wait.jobs[-1].id} comes first, so no time can be given"
-    return "Not all have a time limit, so no time can be given"
+        return f"The waiting job {wait.jobs[-1].id} comes first"
+    return "Not all have a time limit"
 
 
 def _amounts(amounts: Amounts, needs: Amounts) -> str:
@@ -232,7 +248,9 @@ def _size_advice(why: Explanation, ledger: Ledger, job: Job, now: float) -> None
 
     def judge(size: int) -> Wait | None:
         smaller = replace(job.request.spec, smallest=size, largest=size, preferred=size, choices=(), min_nodes=1)
-        return ledger.policy.explain(ledger.state, now, Job(ledger.state.next_number, Request(smaller), now))
+        other = Job(ledger.state.next_number, Request(smaller), now, job.user)
+        other.habit = job.habit
+        return ledger.policy.explain(ledger.state, now, other)
 
     def blocked(size: int) -> bool:
         wait = judge(size)

@@ -54,6 +54,21 @@ class Allocation:
                 ranks[rank] = block.node
         return ranks
 
+    def usable(self, machine: Machine, size: int) -> int:
+        """How many of its first `size` units lie on nodes that other jobs could use."""
+        if machine.whole:
+            return size
+        units = 0
+        for block in self.blocks:
+            if block.node.usable:
+                units += max(min(block.units, size), 0)
+            size -= block.units
+        return units
+
+    def gpu_count(self, size: int) -> int:
+        """Of its first `size` units."""
+        return size * self.request.gpus + (len(self.layout(size)) * self.request.node_gpus if self.node_gpus else 0)
+
     def gpus_on(self, node: Node, first: int, last: int) -> list[str]:
         """The GPUs that the ranks from `first` up to `last` may use on a node."""
         gpus = list(self.node_gpus.get(node, ()))

@@ -3,10 +3,10 @@
 from supple.core import events
 from supple.core.errors import UsageError
 from supple.core.events import Effect, Event
-from supple.core.job import TIMEOUT, Job, Run
+from supple.core.job import PENDING, TIMEOUT, Job, Run
 from supple.core.lifecycle import Lifecycle
 from supple.core.machine import Node
-from supple.core.plan import Plan, Planner, grow_problem, shrink_problem, start_problem
+from supple.core.plan import Plan, Planner, grow_problem, requeue_problem, shrink_problem, start_problem
 from supple.core.resizing import Resizing, must_settle_first
 from supple.core.state import State
 
@@ -25,13 +25,18 @@ class Core:
         if isinstance(event, events.Schedule):
             self._schedule(now)
         elif isinstance(event, events.Submit):
-            job = self._lifecycle.submit(event, self.planner.foresee(event.request, event.user), now)
+            job = self._lifecycle.submit(event, self.planner.foresee(event.request, event.user, event.habit), now)
             self._stale = self._stale or self.planner.heeds(self.state, job)
         else:
             self._apply(event, now)
             self._stale = True
         self._lifecycle.inform_dependents(now)
         effects, self.state.effects = self.state.effects, []
+        if usage := self.state.usage:
+            for effect in effects:
+                usage.meter(effect.job, now)
+                if isinstance(effect, events.Finished):
+                    usage.close(effect.job, now)
         self.planner.learn(effects, now)
         return effects
 
@@ -51,6 +56,8 @@ class Core:
             resizing.begin(event.job, _run(event.job), event.time, now)
         elif isinstance(event, events.Settled):
             resizing.settle(event.job, _run(event.job), now)
+        elif isinstance(event, events.Reported):
+            resizing.take_report(event)
         elif isinstance(event, events.UnitDone):
             resizing.retire_unit(event.job, _run(event.job), event.rank, now)
         elif isinstance(event, events.Ask):
@@ -58,7 +65,7 @@ class Core:
         elif isinstance(event, events.Split):
             lifecycle.split(event.job, event.index, now)
         elif isinstance(event, events.Hold):
-            lifecycle.hold(event.job, event.held)
+            lifecycle.hold(event.job, event.held, now)
         elif isinstance(event, events.Cancel):
             lifecycle.cancel(event.job, now, "cancelled on request")
         else:
@@ -91,6 +98,8 @@ class Core:
 
     def _commit(self, plan: Plan, now: float) -> None:
         """Check each step against the real state, so that one bad step costs only its own job."""
+        if plan.requeues:
+            self._requeue(plan, plan.requeues, now)
         for job, (size, cause) in plan.shrinks.items():
             if problem := shrink_problem(job, size):
                 plan.faults[job] = problem
@@ -110,11 +119,18 @@ class Core:
             else:
                 self._resizing.grow(job, _run(job), layout, now)
         for job, problem in plan.faults.items():
-            self._set_aside(job, f"the scheduler could not plan it: {problem}")
+            self._set_aside(job, f"the scheduler could not plan it: {problem}", now)
 
-    def _set_aside(self, job: Job, reason: str) -> None:
+    def _requeue(self, plan: Plan, causes: dict[Job, str], now: float) -> None:
+        for job, cause in causes.items():
+            if problem := requeue_problem(job):
+                plan.faults[job] = problem
+            else:
+                self._lifecycle.stop(job, _run(job), PENDING, cause, now)
+
+    def _set_aside(self, job: Job, reason: str, now: float) -> None:
         if job.waiting and not job.held:
-            self._lifecycle.hold(job, True, reason)
+            self._lifecycle.hold(job, True, now, reason)
             self._stale = True
         elif job.run and not job.run.ending:
             job.run.growable, job.reason = False, reason

@@ -24,6 +24,7 @@ class Submit(Event):
         array: Array | None = None,
         dependencies: list[tuple[str, Job]] | None = None,
         any_dependency: bool = False,
+        habit: int = 0,
     ) -> None:
         self.request = request
         self.user = user
@@ -31,6 +32,7 @@ class Submit(Event):
         self.array = array
         self.dependencies = dependencies
         self.any_dependency = any_dependency
+        self.habit = habit
 
 
 class Split(Event):
@@ -74,6 +76,17 @@ class Settled(Event):
 
     def __init__(self, job: Job) -> None:
         self.job = job
+
+
+class Reported(Event):
+    """The job has done some work at a size. It may say how much is `left`, in the same unit."""
+
+    def __init__(self, job: Job, size: int, work: float, seconds: float, left: float = -1.0) -> None:
+        self.job = job
+        self.size = size
+        self.work = work
+        self.seconds = seconds
+        self.left = left
 
 
 class UnitDone(Event):
@@ -151,6 +164,10 @@ class Overdue(Effect):
 
 class Stop(Effect):
     """End its processes, and answer with Ended."""
+
+
+class Requeued(Effect):
+    """It was preempted, its processes are gone, and it is pending again."""
 
 
 class Finished(Effect):

@@ -1,4 +1,4 @@
-"""A job's life: pending -> running -> completed, failed, cancelled or timeout."""
+"""A job's life: pending -> running -> completed, failed, cancelled or timeout; or if preempted, pending again."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from supple.core.allocation import Allocation
+from supple.core.bill import Bill
+from supple.core.measures import Measures
 from supple.core.request import Request
 from supple.core.spec import SINGLETON
 
@@ -86,7 +88,7 @@ class Run:
         self.asked = 0  # the size requested by the job or its user, or 0
         self.asking = False  # that request awaits its answer
         self.growable = True
-        self.ending = ""  # the state in which it will end, once its processes are gone
+        self.ending = ""  # the state that it will have once its processes are gone
         self.pace = 1.0
         self.clock_used = 0.0
         self.clock_since = inf  # infinite while the clock is paused
@@ -106,15 +108,19 @@ class Job:
         "any_dependency",
         "array",
         "array_number",
+        "bill",
         "dependencies",
         "ended",
         "exit_code",
+        "habit",
         "held",
         "hosts",
         "index",
+        "measures",
         "number",
         "parent",
         "queued",
+        "ready",
         "reason",
         "request",
         "run",
@@ -132,10 +138,12 @@ class Job:
         self.turn = number << TURN_BITS  # its place in the order of arrival
         self.request = request
         self.user = user
+        self.habit = 0  # the same for those of a user's jobs that run the same program
         self.queued = False
         self.state = PENDING
         self.reason = ""
         self.submitted = submitted
+        self.ready = submitted  # since when no hold or dependency has kept it from the queue
         self.started: float | None = None
         self.ended: float | None = None
         self.exit_code: int | None = None
@@ -148,6 +156,8 @@ class Job:
         self.run: Run | None = None
         self.sizes: list[tuple[float, int, str]] = []  # time, size, cause
         self.hosts: tuple[str, ...] = ()
+        self.measures: Measures | None = None
+        self.bill: Bill | None = None
 
     def make_task(self, array_number: int, index: int) -> None:
         self.array_number, self.index = array_number, index

@@ -2,7 +2,7 @@
 
 from supple.core.allocation import Allocation
 from supple.core.errors import UsageError
-from supple.core.events import Accepted, Changed, Exited, Finished, Start, Stop, Submit
+from supple.core.events import Accepted, Changed, Exited, Finished, Requeued, Start, Stop, Submit
 from supple.core.feasibility import impossibility
 from supple.core.job import CANCELLED, COMPLETED, FAILED, PENDING, RUNNING, TIMEOUT, Array, Job, Run
 from supple.core.machine import Layout
@@ -22,7 +22,7 @@ class Lifecycle:
         if state.machine.nodes and (reason := impossibility(state.machine, request)):
             raise UsageError(f"this job can never run: {reason}")
         job = Job(state.next_number, request, now, event.user)
-        job.held, job.array, job.any_dependency = event.held, event.array, event.any_dependency
+        job.held, job.array, job.any_dependency, job.habit = event.held, event.array, event.any_dependency, event.habit
         if event.dependencies:
             job.dependencies = set(event.dependencies)
             for kind, other in event.dependencies:
@@ -37,17 +37,20 @@ class Lifecycle:
         task = Job(self.state.next_number, parent.request, parent.submitted, parent.user)
         task.make_task(parent.number, index)
         task.parent, task.held, task.any_dependency = parent, parent.held, parent.any_dependency
+        task.habit, task.ready = parent.habit, parent.ready
         task.dependencies = set(parent.dependencies) if parent.dependencies else None
         self.state.queue.update(parent)
         self.state.effects.append(Changed(parent))
         self._accept(task, now)
         return task
 
-    def hold(self, job: Job, held: bool, reason: str = "") -> None:
+    def hold(self, job: Job, held: bool, now: float, reason: str = "") -> None:
         waiting = [each for each in _with_tasks(job) if each.waiting]
         if not waiting:
             raise UsageError(f"job {job.id} is {job.state}; only a pending job can be held or released")
         for each in waiting:
+            if each.held:
+                each.ready = now
             each.held, each.reason = held, reason
             self.state.queue.update(each)
             self.state.effects.append(Changed(each))
@@ -58,7 +61,7 @@ class Lifecycle:
         run = job.run = Run(Allocation(job.request))
         run.allocation.grow(self.state.machine, layout)
         run.pace = job.request.pace(run.allocation.size)
-        job.state, job.started = RUNNING, now
+        job.state, job.started, job.reason = RUNNING, now, ""
         record_size(job, run, now, "start")
         self.state.queue.update(job)
         self.state.add_run(job, run, now)
@@ -88,9 +91,14 @@ class Lifecycle:
             run.ending, job.reason = ending, reason
             self.state.retime(job, run, now)
             self.state.effects.append(Stop(job))
+        elif run.ending == PENDING:  # it is already being stopped, and now is not to run again
+            run.ending, job.reason = ending, reason
+            self.state.effects.append(Changed(job))
 
     def exit(self, event: Exited, run: Run, now: float) -> None:
         job = event.job
+        if run.ending == PENDING and event.stopped:
+            return
         job.exit_code = event.exit_code
         if run.ending == TIMEOUT and not event.stopped:
             run.ending = ""  # it had finished by itself, and the news was slow
@@ -103,7 +111,11 @@ class Lifecycle:
         run.allocation.shrink(self.state.machine, 0)
         self.state.remove_run(job)
         job.run = None
-        self._finish(job, run.ending or COMPLETED, max(time, job.sizes[-1][0]))
+        time = max(time, job.sizes[-1][0])
+        if run.ending == PENDING:
+            self._requeue(job, time)
+        else:
+            self._finish(job, run.ending or COMPLETED, time)
 
     def inform_dependents(self, now: float) -> None:
         """A loop, not recursion: one failure may cancel a chain of any length."""
@@ -118,6 +130,7 @@ class Lifecycle:
                     if reason := _weigh_dependency(job, kind, other):
                         self.cancel(job, now, reason)
                     else:
+                        job.ready = now
                         self.state.queue.update(job)
                         self.state.effects.append(Changed(job))
 
@@ -125,6 +138,13 @@ class Lifecycle:
         self.state.next_number += 1
         self.state.add(job, now)
         self.state.effects.append(Accepted(job))
+
+    def _requeue(self, job: Job, time: float) -> None:
+        """It keeps its age, and so its place."""
+        job.sizes.append((time, 0, job.reason))
+        job.state, job.started, job.hosts, job.measures = PENDING, None, (), None
+        self.state.queue.update(job)
+        self.state.effects.append(Requeued(job))
 
     def _finish(self, job: Job, state: str, time: float) -> None:
         if job.dependencies:

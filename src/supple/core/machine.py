@@ -116,7 +116,9 @@ class Machine:
         self.open: dict[Node, None] = {}  # usable nodes with a free CPU, as an ordered set
         self.free_cpus = 0  # on those
         self.cpus = 0  # on all usable nodes
-        self.pooled = False  # all nodes are usable and on one network, so a plain job needs only a count of CPUs
+        self.memory = 0
+        self.whole = True  # all nodes are usable
+        self.pooled = False  # they are on one network, so a plain job needs only a count of CPUs
         self._usable_for: dict[Request, bool] = {}
 
     def put(self, node: Node) -> None:
@@ -140,8 +142,9 @@ class Machine:
         self.open = {node: None for node in self.nodes.values() if node.usable and node.free.cpus}
         self.free_cpus = sum(node.free.cpus for node in self.open)
         self.cpus = sum(node.total.cpus for node in self.nodes.values() if node.usable)
-        networks = {node.network for node in self.nodes.values()}
-        self.pooled = len(networks) == 1 and all(node.usable for node in self.nodes.values())
+        self.memory = sum(node.total.memory for node in self.nodes.values() if node.usable)
+        self.whole = all(node.usable for node in self.nodes.values())
+        self.pooled = len({node.network for node in self.nodes.values()}) == 1
         self._usable_for.clear()
 
     def usable_for(self, request: Request) -> bool:

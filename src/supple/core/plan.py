@@ -15,7 +15,10 @@ from supple.core.state import State
 BUSY: Final = "busy"  # running jobs hold what it needs
 RESERVED: Final = "reserved"  # what it needs is free, but kept for an earlier job
 SHRINKING: Final = "shrinking"  # other jobs are making room for it
+PREEMPTING: Final = "preempting"  # other jobs are being stopped for it
 THROTTLED: Final = "throttled"
+LIMITED: Final = "limit"  # a rule of the site's keeps it back, whatever is free
+HEADROOM: Final = "headroom"  # what it needs is free, but left for the short jobs that are expected
 UNAVAILABLE: Final = "unavailable"  # the usable nodes could not hold it even when empty
 
 
@@ -23,24 +26,27 @@ UNAVAILABLE: Final = "unavailable"  # the usable nodes could not hold it even wh
 class Wait:
     """Why a job waits, as recorded by the stage that decided so."""
 
-    __slots__ = ("jobs", "kind", "limit", "until")
+    __slots__ = ("jobs", "kind", "limit", "message", "until")
 
-    def __init__(self, kind: str, jobs: list[Job], until: float = inf, limit: float = 0.0) -> None:
+    def __init__(self, kind: str, jobs: list[Job], until: float = inf, limit: float = 0.0, message: str = "") -> None:
         self.kind = kind
         self.jobs = jobs  # those that it waits for
         self.until = until
         self.limit = limit  # the longest time limit with which it would start now
+        self.message = message  # a sentence for `why`, from a stage that has its own reason
 
 
 @mypyc_attr(acyclic=True)
 class Plan:
-    __slots__ = ("faults", "grows", "shrinks", "starts", "waits", "wake")
+    __slots__ = ("faults", "grows", "limited_users", "requeues", "shrinks", "starts", "waits", "wake")
 
     def __init__(self) -> None:
         self.starts: list[tuple[Job, Layout]] = []  # an array stands once for each task
         self.grows: dict[Job, Layout] = {}  # the units to add
         self.shrinks: dict[Job, tuple[int, str]] = {}  # the new size, and the cause
+        self.requeues: dict[Job, str] | None = None  # running jobs to stop and queue again, and the cause
         self.waits: dict[Job, Wait] = {}
+        self.limited_users: set[str] | None = None  # none of their jobs may start
         self.faults: dict[Job, str] = {}  # jobs on which the policy raised
         self.wake = inf  # when it wants another pass, even if nothing happens
 
@@ -51,7 +57,7 @@ class Planner(ABC):
     def plan(self, state: State, now: float) -> Plan:
         """Propose what to do now, leaving the state as it is."""
 
-    def foresee(self, request: Request, user: str) -> Request:
+    def foresee(self, request: Request, user: str, habit: int) -> Request:
         """The request of an arriving job, with the run time that is expected of it."""
         return request
 
@@ -95,6 +101,10 @@ def shrink_problem(job: Job, size: int) -> str:
     if not 0 < size < job.run.target or job.request.at_most(size) != size:
         return f"it cannot shrink from {job.run.target} to {size}"
     return ""
+
+
+def requeue_problem(job: Job) -> str:
+    return "" if job.run and not job.run.ending and job.request.requeue else "it cannot be requeued"
 
 
 def _layout_problem(job: Job, held: Layout, layout: Layout) -> str:

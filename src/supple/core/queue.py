@@ -24,6 +24,7 @@ class Sieve:
     def __init__(self) -> None:
         self.cpus = ANY  # those that need more
         self.closed: set[Request] = set()
+        self.users: set[str] | None = None  # all of theirs
 
 
 @mypyc_attr(acyclic=True)
@@ -41,7 +42,8 @@ class Queue:
     def __init__(self) -> None:
         self.length = 0
         self.lanes: list[Lane] = []  # by turn
-        self._lane_of: dict[Request, Lane] = {}
+        self.lane_of: dict[Request, Lane] = {}
+        self.touched: dict[Request, None] | None = None  # lanes whose first job has changed, once someone keeps track
 
     def update(self, job: Job) -> None:
         """Put the job in or take it out, whichever its state calls for."""
@@ -53,7 +55,7 @@ class Queue:
                 self._remove(job)
 
     def has_one_within(self, cpus: int) -> bool:
-        return self._next_lane(0, cpus) < len(self.lanes)
+        return cpus > 0 and self._next_lane(0, cpus) < len(self.lanes)
 
     def walk(self, sieve: Sieve) -> Iterator[Job]:
         """Yield jobs by turn."""
@@ -79,9 +81,9 @@ class Queue:
 
     def _add(self, job: Job) -> None:
         self.length += 1
-        lane = self._lane_of.get(job.request)
+        lane = self.lane_of.get(job.request)
         if lane is None:
-            lane = self._lane_of[job.request] = Lane(job)
+            lane = self.lane_of[job.request] = Lane(job)
             self._list(lane)
         elif job.turn > lane.jobs[-1].turn:
             lane.jobs.append(job)
@@ -92,14 +94,14 @@ class Queue:
 
     def _remove(self, job: Job) -> None:
         self.length -= 1
-        lane = self._lane_of[job.request]
+        lane = self.lane_of[job.request]
         if lane.turn != job.turn:
             del lane.jobs[bisect_left(lane.jobs, job.turn, lane.first, key=_turn)]
             return
         self._unlist(lane)
         lane.first += 1
         if lane.first == len(lane.jobs):
-            del self._lane_of[job.request]
+            del self.lane_of[job.request]
             return
         if lane.first * 2 >= len(lane.jobs):
             lane.jobs, lane.first = lane.jobs[lane.first :], 0
@@ -108,9 +110,13 @@ class Queue:
     def _list(self, lane: Lane) -> None:
         lane.turn = lane.jobs[lane.first].turn
         self.lanes.insert(self._position(lane.turn), lane)
+        if self.touched is not None:
+            self.touched[lane.request] = None
 
     def _unlist(self, lane: Lane) -> None:
         self.lanes.pop(self._position(lane.turn))
+        if self.touched is not None:
+            self.touched[lane.request] = None
 
     def _position(self, turn: int) -> int:
         """Compiled, this is several times as fast as bisect with a key."""

@@ -28,6 +28,10 @@ class Request:
         self.limit = spec.limit
         self.mode = spec.mode
         self.grace = spec.grace
+        self.service = spec.service
+        self.account = spec.account
+        self.reservation = spec.reservation
+        self.requeue = bool(spec.requeue)
 
         self.estimate = spec.limit  # the seconds that it is expected to run; a forecast may know better
         self.least_cpus = spec.smallest * spec.cpus
@@ -45,6 +49,13 @@ class Request:
         if self.choices:
             return max([choice for choice in self.choices if choice <= size])
         return min(size, self.largest)
+
+    def at_least(self, size: int) -> int:
+        """The smallest allowed size from `size` up, or the largest."""
+        for choice in self.choices:
+            if choice >= size:
+                return choice
+        return min(max(size, self.smallest), self.largest)
 
     def memory_for(self, units: int) -> int:
         """On one node."""

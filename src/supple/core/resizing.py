@@ -7,10 +7,11 @@ A request to shrink replaces a notice. The scheduler's next resize waits until t
 from math import inf
 
 from supple.core.errors import UsageError
-from supple.core.events import Ask, Changed, Overdue, Resize
+from supple.core.events import Ask, Changed, Overdue, Reported, Resize
 from supple.core.job import Job, Notice, Run
 from supple.core.lifecycle import record_size
 from supple.core.machine import Layout
+from supple.core.measures import Measures
 from supple.core.plan import Plan
 from supple.core.spec import MANAGED, RESTART
 from supple.core.state import State
@@ -54,6 +55,8 @@ class Resizing:
         if notice and notice.size < run.allocation.size:
             run.allocation.shrink(self.state.machine, notice.size)
             record_size(job, run, now, notice.cause)
+        if job.measures and job.request.mode != RESTART:
+            job.measures.end_resize(now)
         self.state.effects.append(Changed(job))
 
     def retire_unit(self, job: Job, run: Run, rank: int, now: float) -> None:
@@ -72,12 +75,25 @@ class Resizing:
             run.clock_since = time
             self.state.retime(job, run, now)
             self.state.effects.append(Changed(job))
+            if job.measures and job.request.mode == RESTART:
+                pause = job.measures.end_resize(time)
+                if self.state.usage and not run.asked:
+                    self.state.usage.waive(job, pause, now)
+
+    def take_report(self, event: Reported) -> None:
+        measures = _measures(event.job)
+        measures.add_report(event.size, event.work, event.seconds)
+        measures.left = event.left
+        self.state.effects.append(Changed(event.job))
 
     def force_overdue(self, now: float) -> None:
         for job, run in self.state.flexible.items():
             if run.notice and run.notice.deadline <= now:
                 run.notice.deadline = inf
                 self.state.effects.append(Overdue(job))
+                # A job that asks for no grace gives way at once, which is all that it has promised.
+                if self.state.usage and run.target < run.allocation.size and job.request.grace:
+                    self.state.usage.forfeit(job, now)
 
     @property
     def next_deadline(self) -> float:
@@ -90,6 +106,9 @@ class Resizing:
     def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
         run.notice = Notice(size, cause, now + job.request.grace)
         run.notices += 1
+        measures = _measures(job)
+        if measures.noticed < 0:
+            measures.noticed = now
         self._set_pace(job, run, size, now)
         self.state.effects.append(Resize(job))
 
@@ -104,6 +123,12 @@ class Resizing:
 def must_settle_first(job: Job, run: Run) -> bool:
     """A new notice would put off the deadline of the last, unless one restart is to serve for both."""
     return run.notice is not None and run.target < run.allocation.size and job.request.mode != RESTART
+
+
+def _measures(job: Job) -> Measures:
+    if job.measures is None:
+        job.measures = Measures()
+    return job.measures
 
 
 def _check_ask(event: Ask) -> Run:

@@ -45,6 +45,12 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     evolving: bool = False  # the size changes only on request
     grace: float = 30.0
 
+    service: str = ""  # these four name things in the site's terms
+    account: str = ""
+    partition: str = ""
+    reservation: str = ""
+    requeue: bool | None = None  # it may be stopped for a higher class, and run again; None leaves it to its class
+
     def describe_sizes(self) -> str:
         if self.choices:
             return ",".join(map(str, self.choices))

@@ -7,6 +7,7 @@ from supple.core.job import Job, Run
 from supple.core.machine import Machine
 from supple.core.queue import Queue
 from supple.core.timeline import Timeline
+from supple.core.usage import Usage
 
 
 class State:
@@ -14,6 +15,7 @@ class State:
         self.machine = Machine()
         self.next_number = 1
         self.jobs: dict[int, Job] = {}  # those that have not ended, by ascending number
+        self.usage: Usage | None = None  # a replay keeps none for a policy that does not read it
         self.effects: list[Effect] = []  # of the event in hand
 
         # The rest is derived from the jobs.

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from supple.core.terms import Terms
 from supple.formats.logs.traits import EVOLVING, MOLDABLE
 from supple.formats.logs.workload import Workload
 from supple.formats.site import Site
@@ -54,6 +55,7 @@ class Study(Struct, dict=True):
     workloads: list[Workload]  # one, or from a generator one for each seed
     repaired: dict[str, int]  # in the first
     runs: list[Run]
+    terms: Terms
 
     def label(self, run: Run) -> str:
         """Its policy, and those settings that vary among the runs and matter to it."""
@@ -86,8 +88,9 @@ class Study(Struct, dict=True):
         if self.recorded_figures and self.recorded_figures["utilization"] > 1:
             said.append("As recorded, the jobs used more than that, so the real machine was larger.")
         said += [*site.assumptions, ARRIVALS, *workload.assumptions]
-        if any(run.policy == "easy-plus-plus" for run in self.runs) and not any(job.user for job in workload.jobs):
-            said.append("The log names no users, so easy-plus-plus predicts as if all jobs were one user's.")
+        predicts = any(run.policy in ("easy-plus-plus", "adaptive") for run in self.runs)
+        if predicts and not any(job.user for job in workload.jobs):
+            said.append("The log names no users, so run times are predicted as if all jobs were one user's.")
         return said + self._elastic_assumptions()
 
     def _elastic_assumptions(self) -> list[str]:

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from supple.core.errors import SuppleError
 from supple.experiments.study import Outcome, Study, Trial
-from supple.policy.presets import PRESETS
+from supple.policy.presets import build
 from supple.sim.replay import Replay
 
 Tick = Callable[[int], object]  # is told how many more jobs have been replayed
@@ -20,8 +22,10 @@ _worker: dict[str, Any] = {}  # what a process of the pool was given at its star
 
 def replay(study: Study, trial: Trial, keep: bool, tick: Tick | None = None) -> Outcome:
     jobs = study.workloads[trial.workload].jobs
-    schedule = Replay(jobs, study.site, PRESETS[trial.policy].make(), trial.elasticity).run(tick)
-    return Outcome(schedule.figures(jobs, study.site.cpus), schedule if keep else None)
+    policy = build(replace(study.terms, policy=trial.policy))
+    schedule = Replay(jobs, study.site, policy, trial.elasticity).run(tick)
+    delay = policy.fairness.caused if policy.fairness else 0.0
+    return Outcome(schedule.figures(jobs, study.site.cpus) | {"delay_granted_s": delay}, schedule if keep else None)
 
 
 def sweep(study: Study, keep: bool, tick: Tick, workers: int = 0, dask: str = "") -> list[Outcome]:

@@ -70,16 +70,17 @@ TABLE = [
     Option("open-mode", "", "MODE", values.appends, "append, or truncate (the default)"),
     Option("export", "", "LIST", values.path, "ALL (the default), NONE, or NAME and NAME=VALUE with commas"),
     Option("wrap", "", "COMMAND", values.path, "run this line with sh"),
-    _unused("partition", "p"),
-    _unused("account", "A"),
-    _unused("qos", "q"),
+    Option("partition", "p", "NAME", values.name, "run on the nodes of this partition"),
+    Option("account", "A", "NAME", values.name, "bill this account"),
+    Option("qos", "q", "NAME", values.name, "the service class"),
+    Option("reservation", "", "NAME", values.name, "run in this advance reservation"),
+    Option("requeue", "", "", values.flag, "a higher class may stop it; it then runs again from the start"),
+    Option("no-requeue", "", "", values.flag, "it may not, whatever its class says"),
     _unused("comment"),
     _unused("mail-type"),
     _unused("mail-user"),
     _unused("hint"),
     _unused("wait-all-nodes"),
-    _unused("requeue", value=""),
-    _unused("no-requeue", value=""),
     _unused("parsable", value=""),
 ]
 BY_NAME = {option.name: option for option in TABLE}
@@ -92,7 +93,7 @@ _BY_SPELLING = (
 _SHORT = "".join(option.short + ":" * bool(option.value) for option in TABLE if option.short)
 _LONG = [name[2:] + "=" * bool(option.value) for name, option in _BY_SPELLING.items() if name.startswith("--")]
 # Setting one of a group replaces the others, when it comes from a stronger source.
-_RIVALS = [{"mem", "mem-per-cpu"}, {"gres", "gpus-per-node"}]
+_RIVALS = [{"mem", "mem-per-cpu"}, {"gres", "gpus-per-node"}, {"requeue", "no-requeue"}]
 
 
 def from_arguments(arguments: list[str]) -> tuple[Options, list[str]]:

@@ -42,6 +42,11 @@ def build_request(options: Options) -> tuple[Spec, int]:
         mode=options.get("elastic", MANAGED if "evolving" in options else ""),
         evolving="evolving" in options,
         grace=options.get("grace", 30.0 if warning is None else warning),
+        service=options.get("qos", ""),
+        account=options.get("account", ""),
+        partition=options.get("partition", ""),
+        reservation=options.get("reservation", ""),
+        requeue=False if "no-requeue" in options else options.get("requeue"),
     )
     if options.get("gpus"):
         request = _with_total_gpus(request, options["gpus"])

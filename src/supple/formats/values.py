@@ -157,5 +157,11 @@ def path(text: str) -> str:
     return text
 
 
+def name(text: str) -> str:
+    if not (0 < len(text) <= 256 and text.isprintable()):
+        raise ValueError("give a name of up to 256 printable characters")
+    return text
+
+
 def flag(text: str) -> bool:
     return True

@@ -46,7 +46,7 @@ class Bookings(Order):
             if isinstance(effect, Accepted):
                 self._unbooked.append(job)
             elif isinstance(effect, Start):
-                self._running[job] = Booking(job, job.sizes[0][1])
+                self._running[job] = Booking(job, job.sizes[-1][1])
                 self._move(self._running[job], now)
             elif isinstance(effect, Finished) and job in self._running:
                 self._move(self._running.pop(job), inf)
@@ -54,7 +54,7 @@ class Bookings(Order):
             elif not (job.queued or job.run):
                 self._booked_for = 0
 
-    def is_idle(self, state: State) -> bool:
+    def is_idle(self, state: State, now: float) -> bool:
         return False
 
     def walk(self, draft: Draft) -> Iterator[Job]:

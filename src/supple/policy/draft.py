@@ -5,17 +5,17 @@ from math import inf
 from mypy_extensions import mypyc_attr
 
 from supple.core.job import Job, Run
-from supple.core.machine import NOWHERE, Layout, size_of
-from supple.core.plan import Plan
-from supple.core.queue import Sieve
+from supple.core.machine import NOWHERE, Layout, Node
+from supple.core.plan import Plan, Wait
+from supple.core.queue import ANY, Sieve
 from supple.core.state import State
 from supple.core.timeline import Timeline
-from supple.policy.space import Fence, Space
+from supple.policy.space import Fence, Space, kept
 
 
 @mypyc_attr(acyclic=True)
 class Reservation:
-    """The time at which the first blocked job can start, and what it leaves spare then."""
+    """The time at which a blocked job can start, and what it leaves spare then."""
 
     __slots__ = ("blockers", "job", "spare", "time")
 
@@ -32,12 +32,14 @@ class Reservation:
 
 @mypyc_attr(acyclic=True)
 class Admission:
-    __slots__ = ("end", "job", "layout")
+    __slots__ = ("end", "job", "layout", "size", "starts")
 
-    def __init__(self, job: Job, layout: Layout, end: float) -> None:
+    def __init__(self, job: Job, size: int, layout: Layout, end: float, starts: bool) -> None:
         self.job = job
-        self.layout = layout
+        self.size = size
+        self.layout = layout  # empty if it is promised only a count of CPUs
         self.end = end
+        self.starts = starts  # now, and not once others have shrunk
 
 
 @mypyc_attr(acyclic=True)
@@ -52,27 +54,42 @@ class Draft:
         self.refused = 0  # different requests that have to wait for other jobs
         self.blocked: Job | None = None  # the first job that has to wait for others to end
         self.reservation: Reservation | None = None  # that job's, once a decision depends on it
+        self.guard: Reservation | None = None  # a second one, for the job that has waited longest
+        self.returns: list[int] | None = None  # the CPUs that have come back by each of the ends
         self.admitted: list[Admission] = []  # starting now, or once others have shrunk
         self.tasks: dict[Job, int] = {}  # how many of those belong to each array
+        self.making_room: Wait | None = None  # shared by all the jobs for which others are to shrink
+        self.preempting: Job | None = None  # the first job for which others are being stopped
 
-        self.free = Space(state.machine)
+        # What the limits leave to the job in hand.
+        self.ceiling = ANY  # CPUs that it may add for good
+        self.withheld: dict[Node, int] = {}
+
+        self.free = Space(state.machine, self.withheld)
         self.soon = self.free  # once the shrinks under way are done
         self.reach = self.free  # if every malleable job went down to its smallest size
         if state.flexible:
-            self.soon, self.reach = self.free.copy(), self.free.copy()
-            for job, run in state.flexible.items():
-                allocation = run.allocation
-                self.soon.move(job.request, allocation.held, allocation.layout(run.target))
-                self.reach.move(job.request, allocation.held, allocation.layout(self.certain(job, run)))
+            self._expect_shrinks()
 
     def target(self, job: Job, run: Run) -> int:
         """A running job's size under this plan, leaving growth aside."""
-        shrink = self.plan.shrinks.get(job)
+        shrink = self.plan.shrinks.get(job) if self.plan.shrinks else None
         return shrink[0] if shrink else run.target
 
     def certain(self, job: Job, run: Run) -> int:
         """The size that admission must expect a running job to hold until its end."""
         return kept(job, run) if self.reclaims else run.target
+
+    def cpus_between(self, job: Job, run: Run, low: int, high: int) -> int:
+        """What others gain if a running job goes from the one size down to the other."""
+        machine, allocation = self.state.machine, run.allocation
+        return (allocation.usable(machine, high) - allocation.usable(machine, low)) * job.request.cpus
+
+    def returned(self, job: Job) -> int:
+        """The CPUs that come back at a running job's end, beyond what shrinking could free at any time."""
+        run = job.run
+        assert run is not None
+        return run.allocation.usable(self.state.machine, self.certain(job, run)) * job.request.cpus
 
     def take(self, job: Job, held: Layout, more: Layout, fence: Fence | None) -> None:
         new = joined(held, more) if held else more
@@ -83,17 +100,39 @@ class Draft:
         if fence:
             fence.move(job.request, held, new)
 
-    def admit(self, job: Job, layout: Layout, fence: Fence | None) -> None:
-        self.take(job, NOWHERE, layout, fence)
-        self.admitted.append(Admission(job, layout, self.now + job.request.expected_run(size_of(layout))))
+    def promise(self, cpus: int, fence: Fence | None) -> None:
+        """Set aside CPUs that are not free yet, wherever they come free."""
+        self.soon.cpus -= cpus
+        self.reach.cpus -= cpus
+        self.free.cpus = max(min(self.free.cpus, self.soon.cpus), 0)
+        if fence:
+            fence.add(-cpus)
+
+    def admit(self, job: Job, size: int, layout: Layout, fence: Fence | None, starts: bool) -> None:
+        if starts:
+            self.plan.starts.append((job, layout))
+        if layout:
+            self.take(job, NOWHERE, layout, fence)
+        else:
+            self.promise(size * job.request.cpus, fence)
+        self.admitted.append(Admission(job, size, layout, self.now + job.request.expected_run(size), starts))
         array = job.parent or job
         if array.array:
             self.tasks[array] = self.tasks.get(array, 0) + 1
 
+    def wake_at(self, time: float) -> None:
+        self.plan.wake = min(self.plan.wake, time)
 
-def kept(job: Job, run: Run) -> int:
-    """The part of a running job's size that the scheduler cannot take."""
-    return min(run.target, job.request.smallest) if job.request.malleable and not run.ending else run.target
+    def _expect_shrinks(self) -> None:
+        state, leaving, revocable = self.state, 0, 0
+        for job, run in state.flexible.items():
+            size = run.allocation.size
+            if run.notice:
+                leaving += self.cpus_between(job, run, run.target, size)
+            revocable += self.cpus_between(job, run, self.certain(job, run), size)
+        self.soon, self.reach = Space(state.machine, self.withheld), Space(state.machine, self.withheld)
+        self.soon.expect(leaving, state.flexible, False)
+        self.reach.expect(revocable, state.flexible, self.reclaims)
 
 
 def joined(held: Layout, more: Layout) -> Layout:

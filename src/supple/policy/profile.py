@@ -1,6 +1,8 @@
 from math import inf
 
+from supple.core.job import Job
 from supple.core.timeline import count_up_to
+from supple.policy.draft import Draft
 
 
 class Profile:
@@ -38,6 +40,25 @@ class Profile:
                 start = times[step + 1] if step + 1 < len(times) else inf
         return min(start, known)
 
+    def most_booked(self, start: float, end: float) -> int:
+        first = self._step(start)
+        return max(
+            [self.booked[step] for step in range(first, len(self.times)) if step == first or self.times[step] < end]
+        )
+
+    def copy(self) -> "Profile":
+        profile = Profile()
+        profile.times, profile.booked = self.times.copy(), self.booked.copy()
+        return profile
+
+    def book_earliest(self, draft: Draft, job: Job) -> float:
+        """At its smallest size. Returns its start."""
+        request = job.request
+        seconds = request.expected_run(request.smallest)
+        start = self.earliest(draft.now, seconds, draft.state.machine.cpus - request.least_cpus, inf)
+        self.book(start, start + seconds, request.least_cpus)
+        return start
+
     def _step(self, time: float) -> int:
         return max(count_up_to(self.times, time) - 1, 0)
 
@@ -53,3 +74,20 @@ class Profile:
         if 0 < step < len(self.times) and self.booked[step] == self.booked[step - 1]:
             self.times.pop(step)
             self.booked.pop(step)
+
+
+def committed(draft: Draft) -> Profile:
+    """What running and admitted jobs hold that cannot be taken back, until their expected ends."""
+    profile = Profile()
+    held = sum([draft.returned(job) for job in draft.ends.jobs])
+    profile.times[0], profile.booked[0] = draft.now, held
+    for job, end in zip(draft.ends.jobs, draft.ends.sorted_times, strict=True):
+        if end < inf:
+            held -= draft.returned(job)
+            if end > profile.times[-1]:
+                profile.times.append(end)
+                profile.booked.append(held)
+            profile.booked[-1] = held
+    for admission in draft.admitted:
+        profile.book(draft.now, admission.end, admission.size * admission.job.request.cpus)
+    return profile

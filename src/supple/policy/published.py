@@ -15,12 +15,13 @@ from supple.core.queue import Sieve
 from supple.core.request import Request
 from supple.core.state import State
 from supple.core.timeline import Timeline
-from supple.policy.basic import Throttle
-from supple.policy.draft import Draft, kept
-from supple.policy.growth import Grower, grow, running_grower, starting_growers
+from supple.policy.draft import Draft
+from supple.policy.fairness import Fairness
+from supple.policy.growth import Grower, grow, running_grower, starting_grower
+from supple.policy.recall import making_room_for
 from supple.policy.rules import Rule
-from supple.policy.space import Fence
-from supple.policy.stages import Forecast, Order, Place, Size
+from supple.policy.space import Fence, kept
+from supple.policy.stages import Forecast, Limit, Order, Place, Size, focus, held_back
 
 
 class Promises:
@@ -61,10 +62,12 @@ class PromisedFirst(Order):
 
 
 class Strategy(Size):
-    def __init__(self, rule: Rule, promised: Promises, place: Place) -> None:
+    def __init__(self, rule: Rule, promised: Promises, fairness: Fairness, place: Place, limits: list[Limit]) -> None:
         self._rule = rule
         self._promised = promised
+        self._fairness = fairness
         self._place = place
+        self._limits = limits
 
     def reclaims(self) -> bool:
         return False
@@ -72,12 +75,11 @@ class Strategy(Size):
     def at_start(self, draft: Draft, job: Job, fence: Fence | None) -> int:
         request = job.request
         wanted = self._promised.sizes.get(job) or self._rule.start(request)
-        return request.at_most(draft.free.capacity(request, wanted, NOWHERE, fence))
+        return request.at_most(draft.free.capacity(request, min(wanted, draft.ceiling // request.cpus), NOWHERE, fence))
 
     def provide(self, draft: Draft, job: Job, size: int, fence: Fence | None) -> None:
         layout = self._place.choose(job.request, size, draft.free.rooms(job.request, size, NOWHERE, fence))
-        draft.plan.starts.append((job, layout))
-        draft.admit(job, layout, fence)
+        draft.admit(job, size, layout, fence, True)
 
     def adjust(self, draft: Draft) -> None:
         if any(run.notice for run in draft.state.flexible.values()):
@@ -87,12 +89,15 @@ class Strategy(Size):
         if not self._promised.sizes:
             self._deal_out(draft)
 
+    def learn(self, effects: list[Effect], now: float) -> None:
+        self._fairness.learn(effects, now)
+
     def _make_room(self, draft: Draft) -> None:
         donors = [(job, run) for job, run in draft.state.flexible.items() if run.target > kept(job, run)]
         started, sieve = {job for job, _ in draft.plan.starts}, Sieve()
         sieve.cpus = _spare(draft, donors, False)
         for job in draft.state.queue.walk(sieve):
-            if job in started or Throttle().check(draft, job):
+            if job in started or held_back(draft, job, self._limits):
                 continue
             if any(self._promise(draft, job, size, donors, keep) for size, keep in self._rule.attempts(job.request)):
                 sieve.cpus = _spare(draft, donors, False)
@@ -112,7 +117,7 @@ class Strategy(Size):
             return False
         space.move(request, NOWHERE, self._place.choose(request, size, space.rooms(request, size, NOWHERE, None)))
         draft.soon, self._promised.sizes[job] = space, size
-        draft.plan.shrinks |= {donor: (left, f"making room for job {job.id}") for donor, left in sizes.items()}
+        draft.plan.shrinks |= {donor: (left, making_room_for(job)) for donor, left in sizes.items()}
         draft.plan.waits[job] = Wait(SHRINKING, list(sizes))
         return True
 
@@ -134,12 +139,14 @@ class Strategy(Size):
 
     def _deal_out(self, draft: Draft) -> None:
         running = [grower for job, run in draft.state.flexible.items() if (grower := running_grower(job, run))]
-        growers = starting_growers(draft) + running
+        growers = [starting_grower(each) for each in draft.admitted if each.job.request.malleable] + running
         for turn in (0, 1):
             if draft.free.cpus:
                 for grower, size in self._grown(growers, draft.free.cpus, turn).items():
+                    focus(draft, grower.job, self._limits)
+                    if not grower.job.request.malleable:
+                        size = grower.size + self._fairness.grant(draft, grower, size - grower.size)
                     grow(draft, grower, size, self._place)
-        draft.plan.grows = {grower.job: grower.more for grower in running if grower.more}
 
     def _grown(self, growers: list[Grower], cpus: int, turn: int) -> dict[Grower, int]:
         """The new size of each job that gets some of the CPUs."""

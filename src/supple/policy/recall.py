@@ -4,6 +4,7 @@ from heapq import heapify, heappop, heappush
 
 from supple.core.job import Job, Run
 from supple.core.machine import Layout
+from supple.core.plan import SHRINKING, Wait
 from supple.policy.draft import Draft, joined
 from supple.policy.space import Fence, Space
 from supple.policy.stages import Place
@@ -48,7 +49,7 @@ def recall(
     request, space = job.request, draft.soon.copy()
     giving = list(donors)
     heapify(giving)
-    while space.cpus < units * request.cpus or space.capacity(request, units, held, fence) < units:
+    while space.capacity(request, units, held, fence) < units:
         donor = heappop(giving)
         donor.steps.append(donor.size)
         donor.move(space, donor.job.request.at_most(donor.size - 1))
@@ -57,20 +58,55 @@ def recall(
     layout = place.choose(request, units, space.rooms(request, units, held, fence))
     space.move(request, held, joined(held, layout))
     for donor in sorted(donors, reverse=True):
-        _undo_needless_steps(donor, space)
+        _undo_needless_steps(donor, space, layout)
         if donor.steps:
             allocation = donor.run.allocation
             draft.soon.move(donor.job.request, allocation.layout(donor.steps[0]), allocation.layout(donor.size))
-            draft.plan.shrinks[donor.job] = (donor.size, f"making room for job {job.id}")
+            draft.plan.shrinks[donor.job] = (donor.size, making_room_for(job))
     return layout
 
 
-def _undo_needless_steps(donor: Donor, space: Space) -> None:
+def repay(draft: Draft, job: Job, run: Run, floor: int) -> None:
+    """Shrink a job, at most to `floor`, while more CPUs are promised than are coming free."""
+    request, size = job.request, draft.target(job, run)
+    while draft.soon.cpus < 0 and size > floor and draft.cpus_between(job, run, floor, size):
+        smaller = max(request.at_most(size + draft.soon.cpus // request.cpus), floor)
+        draft.soon.cpus += draft.cpus_between(job, run, smaller, size)
+        size = smaller
+        draft.plan.shrinks[job] = (size, making_room_for(_first_claimant(draft)))
+
+
+def await_room(draft: Draft, job: Job) -> None:
+    if draft.making_room is None:
+        draft.making_room = Wait(SHRINKING, [])
+    draft.plan.waits[job] = draft.making_room
+
+
+def describe_room(draft: Draft, wait: Wait) -> None:
+    """Who is giving way, and by when."""
+    wait.until = draft.now
+    for job, run in draft.state.flexible.items():
+        if draft.target(job, run) < run.allocation.size:
+            wait.jobs.append(job)
+            wait.until = max(wait.until, run.notice.deadline if run.notice else draft.now + job.request.grace)
+
+
+def making_room_for(job: Job) -> str:
+    return f"making room for job {job.id}"
+
+
+def _first_claimant(draft: Draft) -> Job:
+    return next(job for job, wait in draft.plan.waits.items() if wait is draft.making_room)
+
+
+def _undo_needless_steps(donor: Donor, space: Space, layout: Layout) -> None:
     """A step may have freed the wrong node or the wrong resource."""
     while donor.steps:
         size = donor.size
         donor.move(space, donor.steps[-1])
-        if any(space.free(node).overdrawn for node in donor.run.allocation.layout(donor.size)):
-            donor.move(space, size)
-            return
+        for node in donor.run.allocation.layout(donor.size):
+            free = space.free(node)
+            if free.overdrawn or (node in layout and free.cpus < space.withheld.get(node, 0)):
+                donor.move(space, size)
+                return
         donor.steps.pop()

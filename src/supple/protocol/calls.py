@@ -135,6 +135,16 @@ class Nodes(Question):
     pass
 
 
+class Usage(Question):
+    pass
+
+
+class Adopt(Question):
+    """Schedule under these terms from now on. They lie in the settings, so the store does not change."""
+
+    terms: bytes  # packed, so that other commands need not import their type
+
+
 class Reply(Struct):
     status: int  # 0, or the exit status of an error whose message is the value
     value: Raw
@@ -173,6 +183,13 @@ class JobDetails(JobInfo):
     workdir: str
     cpus: int  # what it holds now
     gpus: list[str]
+    account: str
+    qos: str
+    partition: str
+    billed_cpu_s: float
+    forfeited: bool  # it missed a deadline to shrink, and pays in full
+    speeds: dict[int, float]  # progress each second, by size
+    resize_cost_s: float | None
 
 
 class Page(Struct):
@@ -196,6 +213,13 @@ class Amounts(Struct):
     gpus: int
 
 
+class Factor(Struct):
+    name: str
+    value: float
+    weight: float
+    days: float
+
+
 class Explanation(Struct):
     id: str
     state: str
@@ -210,6 +234,10 @@ class Explanation(Struct):
     start_now_size: int | None = None
     needs: Amounts | None = None
     free: Amounts | None = None
+    expected_start: float | None = None
+    estimate: str = ""  # how that was reached, or why there is none
+    priority: float | None = None  # in days of waiting
+    factors: list[Factor] = []
 
 
 class NodeInfo(Struct):
@@ -235,3 +263,18 @@ class ClusterInfo(Struct):
     gpus: int
     nodes_down: int
     problem: str
+    policy: str
+
+
+class UsageInfo(Struct):
+    account: str
+    user: str | None  # None in an account's own row
+    parent: str
+    share: float
+    recent_use: float
+    fair_share: float
+    ended_jobs: int
+    firm_cpu_s: float
+    revocable_cpu_s: float
+    billed_cpu_s: float
+    no_credit_until: float | None

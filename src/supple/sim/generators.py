@@ -1,9 +1,15 @@
 """Workloads that need no data. The same seed gives the same jobs."""
 
+from collections.abc import Sequence
+from functools import partial
 from math import exp, floor, log2
 from random import Random
 
+from msgspec.structs import replace
+
+from supple.core.terms import ServiceClass, Terms, User
 from supple.formats.logs.job import LoggedJob
+from supple.formats.logs.traits import EVOLVING, Scaling, amdahl
 from supple.formats.logs.workload import Workload
 
 # NERSC's ESP-2. For each type: its share of the machine, how many there are, and their seconds.
@@ -23,7 +29,12 @@ ESP_TYPES = {
     "M": (0.25, 15, 187),
 }
 ESP_AT_ONCE = 50
+ESP_FULL_MACHINE = "Z"
 ESP_FULL_MACHINE_AT = (2400.0, 7200.0)
+ESP_EVOLVING = ("F", "G", "H", "I", "J")
+ESP_MORE = 4
+ESP_ASKS_AT = 0.16
+ESP_LAST_PAUSE = 1800.0
 
 MONDAY = 1704067200.0  # 2024-01-01, midnight in UTC
 LIMITS = [60.0 * minutes for minutes in (10, 15, 30, 60, 120, 240, 360, 480, 720, 1440, 2880)]
@@ -44,12 +55,40 @@ def esp(processors: int, seed: int, throughput: bool) -> Workload:
             submit += max(round(rng.gauss(30, 5)), 0) if seed else 30
         size = max(floor(share * processors + 0.5), 1)
         workload.add(LoggedJob(number, submit, float(seconds), size, 1.5 * seconds, name))
-    for submit in () if throughput else ESP_FULL_MACHINE_AT:
-        workload.add(LoggedJob(len(workload.jobs) + 1, submit, 100.0, processors, 150.0, "Z"))
-    workload.rows = len(workload.jobs)
-    queued = "" if throughput else " The two jobs that need the whole machine queue like any other."
-    workload.assumptions.append(f"The jobs are generated. Their time limits are 1.5 times their run times.{queued}")
+    workload.assumptions.append("The jobs are generated. Their time limits are 1.5 times their run times.")
+    _add_full_machine(workload, () if throughput else ESP_FULL_MACHINE_AT)
     return workload
+
+
+def evolving_esp(processors: int, seed: int) -> Workload:
+    """Dynamic ESP (Prabhakaran and others, 2014). The jobs that evolve are one user's."""
+    workload = esp(processors, seed, throughput=True)
+    workload.format, workload.pause = "ESP-2 with evolving jobs", 0.0
+    for job in workload.jobs:
+        if job.user in ESP_EVOLVING:
+            size, larger = job.size, min(job.size + ESP_MORE, processors)
+            job.scaling = Scaling(EVOLVING, size, larger, size, partial(amdahl, size, 1.0), ((ESP_ASKS_AT, larger),))
+            job.user = "evolving"
+    _add_full_machine(workload, [workload.jobs[-1].submit + ESP_LAST_PAUSE] * 2)
+    workload.assumptions.append(
+        f"Types F to J ask for {ESP_MORE} more processors after {ESP_ASKS_AT:.0%} of their work, take them when "
+        "they can be had, and speed up in proportion."
+    )
+    return workload
+
+
+def esp_terms(terms: Terms) -> Terms:
+    """With ESP's rule for its jobs on the whole machine."""
+    classes = terms.classes | {ESP_FULL_MACHINE: ServiceClass(exclusive=True)}
+    return replace(terms, classes=classes, users=terms.users | {ESP_FULL_MACHINE: User(service=ESP_FULL_MACHINE)})
+
+
+def _add_full_machine(workload: Workload, times: Sequence[float]) -> None:
+    for submit in times:
+        workload.add(LoggedJob(len(workload.jobs) + 1, submit, 100.0, workload.processors, 150.0, ESP_FULL_MACHINE))
+    workload.rows = len(workload.jobs)
+    if times:
+        workload.assumptions.append("While one of the two jobs for the whole machine waits, no other starts.")
 
 
 def mix(processors: int, seed: int, jobs: int, load: float) -> Workload:

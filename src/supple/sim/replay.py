@@ -11,20 +11,20 @@ from typing import Final
 
 from supple.core import events
 from supple.core.core import Core
-from supple.core.errors import SuppleError
-from supple.core.job import Job
-from supple.core.plan import Planner
-from supple.core.state import State
+from supple.core.errors import SuppleError, UsageError
+from supple.core.job import PENDING, Job
 from supple.core.timeline import Timeline
 from supple.formats.logs.job import LoggedJob
-from supple.formats.logs.traits import Scaling
+from supple.formats.logs.traits import RIGID, Scaling
 from supple.formats.site import Site
+from supple.policy.policy import Policy
 from supple.sim.elasticity import Elasticity
 from supple.sim.requests import Requests
 from supple.sim.scenario import build_machine
 from supple.sim.schedule import Schedule, Sizes
 
 TICK_JOBS: Final = 256
+SIZES_REPORTED: Final = 4
 PASS: Final = events.Schedule()
 
 
@@ -45,21 +45,31 @@ class Progress:
         self.since, self.speed = now + pause, self.scaling.speed(size)
         self.sizes.append((now, size))
 
+    def lose_all(self, now: float) -> None:
+        self.done, self.since, self.speed = 0.0, inf, 0.0
+        self.asks = list(reversed(self.scaling.asks))
+        self.sizes.append((now, 0))
+
     def next_step(self, now: float) -> float:
         """When it next asks for a size, or else ends."""
         left = self.work * (self.asks[-1][0] if self.asks else 1.0) - self.done
         return max(self.since + left / self.speed, now) if left > 0 else now
 
 
+def _unchanged(size: int) -> float:
+    return 1.0
+
+
 class Replay:
-    def __init__(self, jobs: list[LoggedJob], site: Site, policy: Planner, elasticity: Elasticity | None) -> None:
+    def __init__(self, jobs: list[LoggedJob], site: Site, policy: Policy, elasticity: Elasticity | None) -> None:
         """The jobs are in order of submission. Without `elasticity`, each asks for its logged size alone."""
         self._jobs = jobs
         self._policy = policy
         self._elasticity = elasticity
         self._requests = Requests(site)
+        self._terms = policy.terms if policy.terms.restricts else None
         self._pooled = site.pooled
-        self._state = State()
+        self._state = policy.new_state()
         self._state.machine = build_machine(site)
         self._core = Core(self._state, policy)
         self._agenda = Timeline()  # running jobs, by when they next do something
@@ -112,6 +122,13 @@ class Replay:
         self._next_arrival = self._jobs[self._arrived].submit if self._arrived < len(self._jobs) else inf
         scaling = self._scaling(logged, self._elasticity) if self._elasticity else None
         request = self._requests.flexible(logged, scaling) if scaling else self._requests.rigid(logged)
+        if self._terms:
+            try:
+                request = self._requests.under(self._terms, request, logged.user)
+            except UsageError:  # only as it was logged is it known to be allowed
+                scaling, request = None, self._requests.under(self._terms, self._requests.rigid(logged), logged.user)
+            if request.requeue and not scaling:
+                scaling = Scaling(RIGID, logged.size, logged.size, logged.size, _unchanged)
         job = self._core.handle(events.Submit(request, logged.user), now)[0].job
         if scaling:
             self._progress[job] = Progress(scaling, logged.run)
@@ -130,14 +147,27 @@ class Replay:
             if isinstance(effect, events.Start):
                 self._start(job, now)
             elif isinstance(effect, events.Resize) and self._elasticity and job.run:
+                self._report(job, now)
                 self._core.handle(events.Settled(job), now)
                 self._run_on(job, now, self._elasticity.pause)
-            elif isinstance(effect, events.Stop):  # at its limit, which is when its work is done
+            elif isinstance(effect, events.Stop):
                 self._agenda.discard(job)
-                self._end(job, now)
+                if job.run and job.run.ending == PENDING:
+                    self._core.handle(events.Ended(job, now), now)
+                    self._progress[job].lose_all(now)
+                else:  # at its limit, which is when its work is done
+                    self._end(job, now)
+
+    def _report(self, job: Job, now: float) -> None:
+        """As it leaves a size, it says how fast it was there. It never says how much is left."""
+        progress = self._progress[job]
+        if self._policy.personal and now > progress.since and len(progress.sizes) <= SIZES_REPORTED:
+            seconds = now - progress.since
+            self._core.handle(events.Reported(job, progress.sizes[-1][1], progress.speed * seconds, seconds), now)
 
     def _start(self, job: Job, now: float) -> None:
-        self._schedule.starts[job.number - 1] = now
+        if len(job.sizes) == 1:
+            self._schedule.starts[job.number - 1] = now
         if self._progress and job in self._progress:
             self._run_on(job, now, 0.0)
         else:

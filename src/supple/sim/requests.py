@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from supple.core.request import Request
 from supple.core.spec import MAX_SIZE, RESTART, Spec
+from supple.core.terms import Terms
 from supple.formats.logs.job import LoggedJob
 from supple.formats.logs.traits import EVOLVING, MOLDABLE, Needs, Scaling
 from supple.formats.site import Site
@@ -45,6 +46,9 @@ class Requests:
         if not self._pooled and job.needs:
             spec = replace(spec, memory=job.needs.memory // job.size, only=self._nodes_for(job.needs))
         return self._shared(spec)
+
+    def under(self, terms: Terms, request: Request, user: str) -> Request:
+        return self._shared(terms.applied(request.spec, user))
 
     def _on_nodes(self, job: LoggedJob, needs: Needs) -> Spec:
         nodes = min(needs.nodes, job.size) or (1 if needs.gpus else 0)

@@ -5,8 +5,10 @@ from math import inf
 from operator import attrgetter
 from typing import Final
 
+from supple.core.errors import UsageError
 from supple.core.feasibility import impossibility
 from supple.core.machine import Machine, Node
+from supple.core.terms import Terms
 from supple.formats.logs.job import LoggedJob
 from supple.formats.logs.workload import Workload
 from supple.formats.site import Site
@@ -18,6 +20,7 @@ EXACT: Final = 0.0
 
 TOO_LARGE: Final = "larger than the machine"
 NO_PLACE: Final = "no nodes have what it needs"
+REFUSED: Final = "the terms refuse it"
 NO_LIMIT: Final = "no time limit: one is assumed"
 OVERRAN: Final = "ran past its time limit: it is stopped there"
 UNKNOWN_PARTITION: Final = "its partition is not in the cluster file: any node will do"
@@ -32,13 +35,15 @@ def build_machine(site: Site) -> Machine:
     return machine
 
 
-def fit_to_site(workload: Workload, site: Site, missing_limit: float) -> dict[str, int]:
+def fit_to_site(workload: Workload, site: Site, missing_limit: float, terms: Terms) -> dict[str, int]:
     """Leave only the jobs that can be replayed, in order of submission. Returns the repairs made to those."""
     keep_those_that_fit(workload, site)
     if unlimited := [job for job in workload.jobs if not job.limit]:
         _assume_limits(workload, unlimited, site, missing_limit)
     if not site.pooled:
         _keep_those_with_a_place(workload, site)
+    if terms.restricts:
+        _keep_those_allowed(workload, site, terms)
     jobs = workload.jobs
     put_in_order(jobs)
     for job in jobs:
@@ -89,6 +94,20 @@ def _assume_limits(workload: Workload, unlimited: list[LoggedJob], site: Site, r
         assumed = duration(rule)
     first = "its partition's, if it ran within that, or else " if from_partition else ""
     workload.assumptions.append(f"A job without a time limit gets {first}{assumed} (--missing-limit).")
+
+
+def _keep_those_allowed(workload: Workload, site: Site, terms: Terms) -> None:
+    machine, requests = build_machine(site), Requests(site)
+    jobs, workload.jobs = workload.jobs, []
+    for job in jobs:
+        try:
+            if reason := impossibility(machine, requests.under(terms, requests.rigid(job), job.user)):
+                raise UsageError(reason)
+            workload.jobs.append(job)
+        except UsageError as error:
+            if REFUSED not in workload.skipped:
+                workload.assumptions.append(f"The first job that the terms refuse is {job.id}: {error}.")
+            workload.skip(REFUSED)
 
 
 def _keep_those_with_a_place(workload: Workload, site: Site) -> None:

@@ -40,6 +40,7 @@ class Schedule:
 
     def figures(self, jobs: list[LoggedJob], cpus: int) -> dict[str, float]:
         waited = longest = turnaround = slowdown = area = last = 0.0
+        resizes = 0
         for position, job in enumerate(jobs):
             submit, start, end = job.submit, self.starts[position], self.ends[position]
             waited += start - submit
@@ -48,7 +49,11 @@ class Schedule:
             slowdown += bounded_slowdown(end - submit, job.run)
             last = max(last, end)
             if self.resized and position in self.resized:
-                area += sum([(until - since) * size for since, until, size in self.pieces(position, job)])
+                before = 0
+                for since, until, size in self.pieces(position, job):
+                    area += (until - since) * size
+                    resizes += before > 0 and size > 0  # a preempted job has size 0 until it runs again
+                    before = size
             else:
                 area += (end - start) * job.size
         makespan = last - jobs[0].submit
@@ -60,7 +65,7 @@ class Schedule:
             "mean_bounded_slowdown": slowdown / len(jobs),
             "makespan_s": makespan,
             "utilization": area / (cpus * makespan) if makespan else 0.0,
-            "resizes_per_job": sum(len(packed) // CHANGE.size - 1 for packed in self.resized.values()) / len(jobs),
+            "resizes_per_job": resizes / len(jobs),
         }
 
 

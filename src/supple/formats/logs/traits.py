@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+RIGID: Final = "rigid"
 MOLDABLE: Final = "moldable"
 MALLEABLE: Final = "malleable"
 EVOLVING: Final = "evolving"

@@ -1,0 +1,93 @@
+"""Where shrinking others makes too little room for a job of a class that preempts, lower jobs are requeued."""
+
+from supple.core.job import Job
+from supple.core.machine import NOWHERE, Layout
+from supple.core.plan import BUSY, PREEMPTING, RESERVED, Wait
+from supple.core.queue import ANY
+from supple.core.terms import ServiceClass
+from supple.policy.draft import Draft
+from supple.policy.space import Space
+from supple.policy.stages import Admit, Place, Size
+
+
+class Preempting(Admit):
+    def __init__(self, inner: Admit, classes: dict[str, ServiceClass], place: Place) -> None:
+        self._inner = inner
+        self._levels = {name: service.level for name, service in classes.items()}
+        self._preempts = {name for name, service in classes.items() if service.preempts}
+        self._place = place
+        self._space: Space | None = None  # what will be left once the jobs that are being stopped have gone
+
+    def consider(self, draft: Draft, job: Job, size: Size) -> Wait | None:
+        """Nothing else starts meanwhile, so that it cannot take the room that is being made."""
+        preempts = job.request.service in self._preempts
+        if draft.preempting and not preempts:
+            return Wait(RESERVED, [draft.preempting])
+        wait = Wait(BUSY, []) if draft.preempting else self._inner.consider(draft, job, size)
+        if wait is None or wait.kind != BUSY or not preempts:
+            return wait
+        if draft.preempting is None or self._space is None:
+            self._space = _without_the_ending(draft)
+        array, claims = (job.parent or job).array, 0
+        most = min(job.waiting, array.throttle - array.running) if array and array.throttle else job.waiting
+        while claims < most - draft.tasks.get(job, 0) and self._claim(draft, job, self._space):
+            claims += 1
+        draft.sieve.cpus = ANY  # a wider job of such a class may follow
+        if not claims:
+            return wait
+        draft.preempting = draft.preempting or job
+        going = [other for other in draft.state.timeline.jobs if other.run and other.run.ending]
+        going += draft.plan.requeues or ()
+        return Wait(PREEMPTING, going, draft.now + max([other.request.grace for other in going], default=0.0))
+
+    def estimate(self, draft: Draft, job: Job) -> Wait:
+        return self._inner.estimate(draft, job)
+
+    def needs_no_room(self, job: Job) -> bool:
+        return job.request.service in self._preempts
+
+    def _claim(self, draft: Draft, job: Job, space: Space) -> bool:
+        """The lowest class gives first, and there the job that has the least work to lose."""
+        request, victims = job.request, list[Job]()
+        candidates = iter(sorted(self._candidates(draft, job), key=self._dearness))
+        while space.capacity(request, request.smallest, NOWHERE, None) < request.smallest:
+            victim = next(candidates, None)
+            if victim is None:
+                for each in victims:
+                    space.move(each.request, NOWHERE, _firm(draft, each))
+                return False
+            victims.append(victim)
+            space.move(victim.request, _firm(draft, victim), NOWHERE)
+        for victim in reversed(victims):
+            space.move(victim.request, NOWHERE, _firm(draft, victim))
+            if space.capacity(request, request.smallest, NOWHERE, None) < request.smallest:
+                space.move(victim.request, _firm(draft, victim), NOWHERE)
+                draft.plan.requeues = (draft.plan.requeues or {}) | {victim: f"preempted by job {job.id}"}
+        rooms = space.rooms(request, request.smallest, NOWHERE, None)
+        space.move(request, NOWHERE, self._place.choose(request, request.smallest, rooms))
+        return True
+
+    def _candidates(self, draft: Draft, job: Job) -> list[Job]:
+        level, chosen = self._levels[job.request.service], draft.plan.requeues or {}
+        return [
+            other
+            for other in draft.state.timeline.jobs
+            if other.request.requeue and other.run and not other.run.ending and other not in chosen
+            if self._levels.get(other.request.service, 0.0) < level
+        ]
+
+    def _dearness(self, job: Job) -> tuple[float, float, int]:
+        return self._levels.get(job.request.service, 0.0), -(job.started or 0.0), -job.number
+
+
+def _without_the_ending(draft: Draft) -> Space:
+    space = draft.reach.copy()
+    for job in draft.state.timeline.jobs:
+        if job.run and job.run.ending:
+            space.move(job.request, _firm(draft, job), NOWHERE)
+    return space
+
+
+def _firm(draft: Draft, job: Job) -> Layout:
+    assert job.run is not None
+    return job.run.allocation.layout(draft.certain(job, job.run))
