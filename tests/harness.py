@@ -138,9 +138,9 @@ class Site:
     def json(self, *arguments):
         return json.loads(self.out(*arguments, "--json"))
 
-    def up(self, nodes=1, cpus=4, **settings):
+    def up(self, nodes=1, cpus=4, terms="", **settings):
         config = self.work / "cluster.toml"
-        config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
+        config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()) + terms)
         self.run("up", "--nodes", nodes, "--cpus", cpus, "--config", config)
         return self
 

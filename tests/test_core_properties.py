@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import inf
 
 import pytest
-from world import World, request, size
+from world import World, size
 
 from supple import UsageError
 from supple.core import events
@@ -39,8 +39,21 @@ def random_options(rng):
     return " ".join(words)
 
 
-def random_submission(rng, known):
-    event = events.Submit(request(random_options(rng)), held=rng.random() < 0.1)
+TERMS = """
+limits = { max_jobs = 4, max_cpus = 9, max_gpus = 3 }
+fairness = { job_delay_seconds = 20, user_delay_seconds = 50, interval_seconds = 100 }
+accounts = { a = {}, b.parent = "a" }
+partitions.first.nodes = "n1"
+classes = { low.requeue = true, urgent = { level = 1, preempts = true }, alone.exclusive = true }
+reservations.part = { start = 1970-01-01T00:05:00Z, end = 1970-01-01T00:10:00Z, cpus = 1 }
+reservations.node = { start = 1970-01-01T00:08:00Z, end = 1970-01-01T00:15:00Z, nodes = "n2" }
+"""
+NAMES = ["", "-q low", "-q low", "-q urgent", "-A b", "-p first", "--reservation node", "--requeue", "-q alone"]
+
+
+def random_submission(rng, world, known):
+    user, names = rng.choice("abc"), rng.choice(NAMES) if world.terms.classes else ""
+    event = events.Submit(world.request(f"{random_options(rng)} {names}", user), user, held=rng.random() < 0.1)
     if rng.random() < 0.2:
         event.array = Array([range(rng.randint(1, 6))], rng.randint(0, 2))
     if known and rng.random() < 0.2:
@@ -57,6 +70,7 @@ def random_report(rng, job, now):
     possible = [events.Began(job, now), events.Exited(job, rng.choice([0, 0, 1]))]
     possible += [events.Settled(job)] * 6 * bool(run.notice)
     possible.append(events.Ask(job, rng.randint(0, job.request.largest + 1), inside=rng.random() < 0.5))
+    possible.append(events.Reported(job, run.target, rng.uniform(1e-6, 0.1), rng.uniform(0.2, 9), rng.random()))
     if job.request.mode == WORKERS and rng.random() < 0.3:
         possible.append(events.UnitDone(job, rng.randrange(run.allocation.size)))
     return rng.choice(possible)
@@ -73,7 +87,7 @@ def random_event(rng, world, known):
     if roll < 0.7 and world.running:
         return random_report(rng, rng.choice(world.running), world.now)
     if roll < 0.88 or not jobs:
-        return random_submission(rng, known)
+        return random_submission(rng, world, known)
     if roll < 0.96:
         job = rng.choice(jobs)
         if job.array and job.array.waiting and rng.random() < 0.5:
@@ -81,6 +95,18 @@ def random_event(rng, world, known):
         return rng.choice([events.Cancel(job), events.Hold(job, True), events.Hold(job, False)])
     node = rng.choice(list(world.state.machine.nodes.values()))
     return rng.choice([events.Drain(node, "x"), events.Drain(node, None), events.NodeDown(node), node_up(node)])
+
+
+def firm(job):
+    return min(size(job), job.request.smallest) if job.request.malleable else size(job)
+
+
+def check_limits(world):
+    for user in "abc":
+        own = [(job, firm(job)) for job in world.running if job.user == user]
+        assert len(own) <= 4
+        assert sum(units * job.request.cpus for job, units in own) <= 9
+        assert sum(job.run.allocation.gpu_count(units) for job, units in own) <= 3
 
 
 def drain_everything(world):
@@ -105,7 +131,8 @@ def drain_everything(world):
 )
 def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
     rng = random.Random(seed)
-    world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=policy)
+    terms = TERMS if seed % 2 else ""
+    world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=policy, terms=terms)
     known = []
     for _ in range(400):
         world.now += rng.choice([0, 0, 0.1, 1, 15])
@@ -113,6 +140,8 @@ def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
             effects = world.send(random_event(rng, world, known))
             known += [effect.job for effect in effects if isinstance(effect, events.Accepted)]
         assert not world.core.plan.faults
+        if terms:
+            check_limits(world)
     drain_everything(world)
     assert len(known) > 10
     assert len({job.id for job in known}) == len(known)

@@ -42,10 +42,12 @@ class World:
         check_invariants(self.state)
         return effects
 
+    def request(self, options, user="ann"):
+        return request_for(self.terms.applied(request(options).spec, user))
+
     def submit(self, options, user="ann", **fields):
         """Submit, and let the cluster come to rest."""
-        asked = request_for(self.terms.applied(request(options).spec, user))
-        job = self.send(events.Submit(asked, user, **fields))[0].job
+        job = self.send(events.Submit(self.request(options, user), user, **fields))[0].job
         self.rest()
         return job
 
@@ -102,6 +104,7 @@ def check_invariants(state):
     assert state.queue.length == sum(job.queued for job in jobs)
     assert state.pending == sum(job.waiting for job in jobs)
     _check_machine(state.machine, running)
+    _check_usage(state.usage, jobs)
     for job in jobs:
         assert all(other.meets(kind) is None for kind, other in job.dependencies or ())
         if job.array:
@@ -129,6 +132,14 @@ def _check_machine(machine, running):
     usable = [node for node in machine.nodes.values() if node.usable]
     assert set(machine.open) == {node for node in usable if node.free.cpus}
     assert machine.free_cpus == sum(node.free.cpus for node in usable)
+
+
+def _check_usage(usage, jobs):
+    bills, time = [job.bill for job in jobs if job.bill], usage.root.since
+    assert all(bool(job.run) == bool(job.bill and job.bill.firm_cpus) for job in jobs)
+    assert abs(usage.root.rate - sum(bill.rate for bill in bills)) < 1e-6
+    assert abs(usage.root.accrued - sum(bill.amount(time) for bill in bills)) < 1e-3
+    assert abs(usage.root.totals.billed - sum(holder.totals.billed for holder in usage.holders.values())) < 1e-3
 
 
 def _check_run(job):

@@ -38,6 +38,8 @@ class Ledger:
         self.store = store
         self.owner = owner
         self.policy = build(terms)
+        if self.policy.experience not in self.policy.listeners:  # `why` estimates by it under any policy
+            self.policy.listeners.append(self.policy.experience)
         self.state = self.policy.new_state()
         self.usage = self.state.usage = Usage(terms)
         self.core = Core(self.state, self.policy)

@@ -10,7 +10,7 @@ from supple.controller.prospects import add_prospects
 from supple.core.feasibility import impossibility
 from supple.core.job import Job
 from supple.core.machine import units_when_empty
-from supple.core.plan import BUSY, HEADROOM, LIMITED, PREEMPTING, RESERVED, SHRINKING, THROTTLED, Wait
+from supple.core.plan import BUSY, HEADROOM, LIMITED, PREEMPTING, RESERVED, SHRINKING, THROTTLED, UNAVAILABLE, Wait
 from supple.core.request import Request, request_for
 from supple.core.spec import SINGLETON
 from supple.core.state import State
@@ -31,8 +31,8 @@ class Reasons:
     def __init__(self, ledger: Ledger) -> None:
         self._state = ledger.state
         self._waits = ledger.core.plan.waits
-        lasting = (RESERVED, LIMITED, HEADROOM)  # these hold for all the jobs of a lane
-        self._by_request = {job.request: wait.kind for job, wait in self._waits.items() if wait.kind in lasting}
+        own = (BUSY, UNAVAILABLE, THROTTLED, SHRINKING, PREEMPTING)  # any other kind holds for all the jobs of a lane
+        self._by_request = {job.request: wait.kind for job, wait in self._waits.items() if wait.kind not in own}
         self._limited = ledger.core.plan.limited_users or ()
 
     def of(self, job: Job) -> str:

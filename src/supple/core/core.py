@@ -127,6 +127,7 @@ class Core:
                 plan.faults[job] = problem
             else:
                 self._lifecycle.stop(job, _run(job), PENDING, cause, now)
+                plan.shrinks.pop(job, None)
 
     def _set_aside(self, job: Job, reason: str, now: float) -> None:
         if job.waiting and not job.held:

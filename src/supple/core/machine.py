@@ -36,11 +36,12 @@ class Resources:
 
 
 class Node:
-    __slots__ = ("drained", "free", "free_gpus", "gpus", "name", "network", "total", "up")
+    __slots__ = ("drained", "free", "free_gpus", "gpus", "name", "network", "position", "total", "up")
 
     def __init__(self, name: str, cpus: int, memory: int, gpus: list[str], network: int = 0) -> None:
         self.name = name
         self.network = network  # no job spans two
+        self.position = 0  # among the machine's
         self.total = self.free = Resources(cpus, memory, len(gpus))
         self.gpus = gpus
         self.free_gpus = list(gpus)
@@ -66,7 +67,7 @@ def size_of(layout: Layout) -> int:
 
 def room(request: Request, node: Node, free: Resources, held: int) -> int:
     """How many more units fit into `free`, for a job that holds `held` on this node."""
-    if (request.only and node.name not in request.only) or node.name in request.exclude:
+    if request.names_nodes and ((request.only and node.name not in request.only) or node.name in request.exclude):
         return 0
     units = min(free.cpus // request.cpus, request.units_per_node - held)
     if request.memory or request.node_memory:
@@ -119,7 +120,7 @@ class Machine:
         self.memory = 0
         self.whole = True  # all nodes are usable
         self.pooled = False  # they are on one network, so a plain job needs only a count of CPUs
-        self._usable_for: dict[Request, bool] = {}
+        self._when_empty: dict[object, int] = {}  # the units that the usable nodes hold, by shape
 
     def put(self, node: Node) -> None:
         """Nodes stay in the order of their names, n2 before n10, whichever joined first."""
@@ -145,16 +146,18 @@ class Machine:
         self.memory = sum(node.total.memory for node in self.nodes.values() if node.usable)
         self.whole = all(node.usable for node in self.nodes.values())
         self.pooled = len({node.network for node in self.nodes.values()}) == 1
-        self._usable_for.clear()
+        self._when_empty.clear()
+        for position, node in enumerate(self.nodes.values()):
+            node.position = position
 
     def usable_for(self, request: Request) -> bool:
         """Whether the usable nodes could hold the job if they were empty."""
         if request.plain and self.pooled:
             return request.smallest <= self.cpus
-        known = self._usable_for.get(request)
-        if known is None:
-            if len(self._usable_for) > 10_000:
-                self._usable_for.clear()
+        units = self._when_empty.get(request.shape)
+        if units is None:
+            if len(self._when_empty) > 10_000:
+                self._when_empty.clear()
             usable = [node for node in self.nodes.values() if node.usable]
-            known = self._usable_for[request] = units_when_empty(request, usable) >= request.smallest
-        return known
+            units = self._when_empty[request.shape] = units_when_empty(request, usable)
+        return units >= request.smallest

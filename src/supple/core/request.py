@@ -25,6 +25,7 @@ class Request:
         self.units_per_node = spec.units_per_node
         self.only = _names(spec.only)
         self.exclude = _names(spec.exclude)
+        self.names_nodes = bool(spec.only or spec.exclude)
         self.limit = spec.limit
         self.mode = spec.mode
         self.grace = spec.grace
@@ -34,6 +35,12 @@ class Request:
         self.requeue = bool(spec.requeue)
 
         self.estimate = spec.limit  # the seconds that it is expected to run; a forecast may know better
+        self.shape = _shape(
+            (spec.cpus, spec.memory, spec.gpus, spec.node_memory, spec.node_gpus),
+            (spec.min_nodes, spec.max_nodes, spec.units_per_node),
+            self.only,
+            self.exclude,
+        )
         self.least_cpus = spec.smallest * spec.cpus
         self.malleable = bool(spec.mode) and not spec.evolving and spec.smallest < spec.largest
         self.plain = (  # any free CPU will do for a unit
@@ -79,6 +86,12 @@ class Request:
 @lru_cache(maxsize=4096)
 def request_for(spec: Spec) -> Request:
     return Request(spec)
+
+
+@lru_cache(maxsize=4096)
+def _shape(unit: tuple[int, ...], spread: tuple[int, ...], only: frozenset[str], exclude: frozenset[str]) -> object:
+    """A token for all that decides where units fit. Requests that have the same share what is known of that."""
+    return object()
 
 
 @lru_cache(maxsize=256)

@@ -180,5 +180,7 @@ def _within_limits(spec: Spec, user: str, limits: Limits) -> Spec:
         if most is not None and needed > most:
             raise UsageError(f"this job can never run: it needs {needed} {noun}, and user {user} may hold {most}")
     if spec.node_gpus and limits.max_gpus:
-        return replace(spec, max_nodes=min(spec.max_nodes, limits.max_gpus // spec.node_gpus))
+        return replace(
+            spec, max_nodes=min(spec.max_nodes, (limits.max_gpus - spec.smallest * spec.gpus) // spec.node_gpus)
+        )
     return spec

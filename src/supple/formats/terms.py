@@ -20,6 +20,8 @@ def read_terms(config: Mapping[str, object]) -> Terms:
     for kind in ("classes", "partitions", "reservations"):
         if isinstance(named := tables.get(kind), dict):
             tables[kind] = {name: _in_plain_units(f"{kind}.{name}", table) for name, table in named.items()}
+    if isinstance(bounds := tables.get("fairness"), dict):
+        tables["fairness"] = {name: None if value == inf else value for name, value in bounds.items()}
     if isinstance(policy := tables.get("policy"), str):
         tables["policy"] = policy_name(policy)
     terms: Terms = converted(tables, Terms)

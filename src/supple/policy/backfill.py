@@ -3,12 +3,12 @@
 from math import inf
 
 from supple.core.job import Job
-from supple.core.machine import NOWHERE
+from supple.core.machine import NOWHERE, Layout
 from supple.core.plan import BUSY, RESERVED, UNAVAILABLE, Wait
 from supple.core.queue import ANY
 from supple.policy.draft import Admission, Draft, Reservation
 from supple.policy.profile import Profile, committed
-from supple.policy.space import Fence
+from supple.policy.space import Fence, Tally
 from supple.policy.stages import Admit, Place, Size
 
 
@@ -76,6 +76,7 @@ class Easy(Admit):
         running, ends = draft.ends.jobs, draft.ends.sorted_times
         admitted = sorted(draft.admitted, key=_end, reverse=True) if draft.admitted else draft.admitted
         blockers: list[Job] = []
+        tally = Tally(job.request, spare.space) if spare.space else None
         fits = _fits(spare, job)
         time, position = earliest if fits else inf, 0
         while admitted or position < len(running):
@@ -87,13 +88,14 @@ class Easy(Admit):
             if is_running:
                 other = running[position]
                 position += 1
-                _release(draft, spare, other)
+                layout = _release(draft, spare, other)
             else:
-                other = admitted[-1].job
+                other, layout = admitted[-1].job, admitted[-1].layout
                 _withdraw(spare, admitted.pop())
             if not fits:
                 blockers.append(other)
-                time, fits = max(end, earliest), _fits(spare, job)
+                time = max(end, earliest)
+                fits = (tally is None or tally.may_fit_after(layout)) and _fits(spare, job)
         if fits:
             self._set_aside(spare, job)
         return Reservation(job, time, spare, blockers)
@@ -102,7 +104,7 @@ class Easy(Admit):
         request = job.request
         if spare.space:
             # Were this place to move when others shrink, a job could be refused the room just made for it.
-            rooms = spare.space.steady_rooms(request, request.smallest)
+            rooms = spare.space.steady_rooms(request)
             spare.move(request, NOWHERE, self.place.choose(request, request.smallest, rooms))
         else:
             spare.cpus -= request.least_cpus
@@ -147,11 +149,13 @@ def kept_for(reservation: Reservation, draft: Draft, job: Job, units: int) -> Wa
     return Wait(RESERVED, [reservation.job], reservation.time, gap * job.request.slowest_pace(units))
 
 
-def _release(draft: Draft, spare: Fence, job: Job) -> None:
+def _release(draft: Draft, spare: Fence, job: Job) -> Layout:
     if spare.space and job.run:
-        spare.move(job.request, job.run.allocation.layout(draft.certain(job, job.run)), NOWHERE)
-    else:
-        spare.cpus += draft.returned(job)
+        layout = job.run.allocation.layout(draft.certain(job, job.run))
+        spare.move(job.request, layout, NOWHERE)
+        return layout
+    spare.cpus += draft.returned(job)
+    return NOWHERE
 
 
 def _withdraw(spare: Fence, admission: Admission) -> None:

@@ -70,7 +70,12 @@ class Bookings(Order):
         if self._next_start <= now:
             self._collect_due(now)
         draft.plan.wake = min(draft.plan.wake, now if self._sweeps_owed else self._next_start)
-        return iter([booking.job for booking in self._due if booking.job.queued])
+        return self._due_first(draft)
+
+    def _due_first(self, draft: Draft) -> Iterator[Job]:
+        yield from [booking.job for booking in self._due if booking.job.queued]
+        if self._due and not (draft.admitted or draft.state.running):  # a limit keeps them back, perhaps for another
+            yield from [booking.job for booking in self._waiting if booking.job.queued]
 
     def _still_queued(self, bookings: list[Booking]) -> list[Booking]:
         """The others have started, or been held or cancelled, and give their time back."""

@@ -24,6 +24,17 @@ class Demand:
         self._hour = -1  # that for which `_busy` holds
         self._busy: dict[int, float] = {}
 
+    def copy(self) -> "Demand":
+        twin = Demand()
+        twin.kinds, twin._since, twin._weights, twin._by_hour = (
+            self.kinds,
+            self._since,
+            self._weights[:],
+            self._by_hour[:],
+        )
+        twin._of_user = {user: weights[:] for user, weights in self._of_user.items()}
+        return twin
+
     def add(self, job: Job, waited: float, seconds: float) -> None:
         weight = 1.0 / max(seconds, SHORTEST) + PER_JOB
         if self._since < 0:

@@ -20,6 +20,12 @@ class Experience(Stage):
         self._record = 0.0  # the longest wait or run
         self._record_time = 0.0
 
+    def copy(self) -> "Experience":
+        twin = Experience()
+        twin.history, twin.demand, twin.resize_costs = self.history.copy(), self.demand.copy(), dict(self.resize_costs)
+        twin._record, twin._record_time = self._record, self._record_time
+        return twin
+
     def patience(self, now: float) -> float:
         """For how long a job may be kept waiting for the good of others.
 

@@ -102,6 +102,14 @@ class History:
         ]
         self._totals = [sum(counts) for counts in self._by_limit]
 
+    def copy(self) -> "History":
+        twin = History()
+        twin._by_limit, twin._totals = [list(counts) for counts in self._by_limit], list(self._totals)
+        for key, habit in self._habits.items():
+            twin._habits[key] = Habit()
+            twin._habits[key].runs = list(habit.runs)
+        return twin
+
     def add(self, job: Job, seconds: float) -> None:
         habit, past, top = self._habit(job), Past(job.request, seconds), bin_of(job.request.limit)
         habit.runs.insert(0, past)

@@ -35,9 +35,7 @@ SHARE_WITH_ACCOUNTS: Final = 2.0
 
 class Kit:
     def __init__(self, terms: Terms, experience: Experience | None) -> None:
-        """A policy that is given its experience only reads it."""
         self.terms = terms
-        self.learns = experience is None
         self.experience = experience or Experience()
         self.own = {name: load(name) for name in terms.stages}
         self.place: Place = Pack()
@@ -103,10 +101,9 @@ class Kit:
         policy.terms, policy.experience, policy.fairness = terms, self.experience, self._fairness
         policy.personal = ranks or len(self.limits) > 1 or bool(self.own)
         stages: list[Stage] = [policy.forecast, policy.order, policy.size, *self.limits[1:], *self.own.values()]
-        policy.listeners = list(dict.fromkeys(stages))
+        policy.listeners = list(dict.fromkeys([*stages, admit] if isinstance(admit, Preempting) else stages))
         if ranks:
             policy.depth = LIVE_DEPTH
-        if ranks and self.learns:
             policy.listeners.append(self.experience)
         return policy
 

@@ -100,7 +100,8 @@ class Policy(Planner):
             if job is last or (last is None and draft.reach.cpus == 0 and not self.admit.needs_no_room(job)):
                 return
             try:
-                self._consider(draft, job)
+                if not (draft.plan.faults and job in draft.plan.faults):
+                    self._consider(draft, job)
             except Exception as error:  # one job must not stop the scheduling of the others
                 draft.plan.faults[job] = repr(error)
             if sieve.cpus == 0 or draft.refused >= self.depth:

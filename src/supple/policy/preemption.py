@@ -1,5 +1,6 @@
 """Where shrinking others makes too little room for a job of a class that preempts, lower jobs are requeued."""
 
+from supple.core.events import Effect, Start
 from supple.core.job import Job
 from supple.core.machine import NOWHERE, Layout
 from supple.core.plan import BUSY, PREEMPTING, RESERVED, Wait
@@ -16,6 +17,7 @@ class Preempting(Admit):
         self._levels = {name: service.level for name, service in classes.items()}
         self._preempts = {name for name, service in classes.items() if service.preempts}
         self._place = place
+        self._owed: dict[Job, int] = {}  # how many starts room has been made for
         self._space: Space | None = None  # what will be left once the jobs that are being stopped have gone
 
     def consider(self, draft: Draft, job: Job, size: Size) -> Wait | None:
@@ -23,6 +25,9 @@ class Preempting(Admit):
         preempts = job.request.service in self._preempts
         if draft.preempting and not preempts:
             return Wait(RESERVED, [draft.preempting])
+        if self._owed.get(job, 0) > draft.tasks.get(job, 0) and (units := size.at_start(draft, job, None)):
+            size.provide(draft, job, units, None)  # even against a reservation, or others were stopped in vain
+            return None
         wait = Wait(BUSY, []) if draft.preempting else self._inner.consider(draft, job, size)
         if wait is None or wait.kind != BUSY or not preempts:
             return wait
@@ -35,10 +40,18 @@ class Preempting(Admit):
         draft.sieve.cpus = ANY  # a wider job of such a class may follow
         if not claims:
             return wait
-        draft.preempting = draft.preempting or job
+        draft.preempting, self._owed[job] = draft.preempting or job, claims
         going = [other for other in draft.state.timeline.jobs if other.run and other.run.ending]
         going += draft.plan.requeues or ()
         return Wait(PREEMPTING, going, draft.now + max([other.request.grace for other in going], default=0.0))
+
+    def learn(self, effects: list[Effect], now: float) -> None:
+        for effect in effects if self._owed else ():
+            job = effect.job
+            if isinstance(effect, Start) and job.parent and job.parent in self._owed:
+                self._owed[job.parent] -= 1
+            if not job.queued:
+                self._owed.pop(job, None)
 
     def estimate(self, draft: Draft, job: Job) -> Wait:
         return self._inner.estimate(draft, job)

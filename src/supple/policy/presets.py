@@ -80,7 +80,7 @@ def _equipartition(kit: Kit) -> Policy:
 
 def _dbes(kit: Kit) -> Policy:
     order, admit = Arrival(), Deep(kit.place, RESERVATIONS)
-    return kit.policy(AtPresentSize(), order, admit, kit.sharing(Loans(admit), order))
+    return kit.policy(Forecast(), order, admit, kit.sharing(Loans(admit), order))
 
 
 def _published(kit: Kit, rule: Rule) -> Policy:

@@ -36,7 +36,7 @@ def estimate_start(policy: Policy, state: State, job: Job, now: float) -> Estima
     chosen = _relevant(policy, state, record, now)
     if chosen is None:
         return _by_work(policy, state, record, job.index, now)
-    twin = build(policy.terms, policy.experience)
+    twin = build(policy.terms, policy.experience.copy())
     ahead = _copy(twin, state, chosen, now)
     twin.resume(ahead, now)
     return Preview(twin, ahead, now).until_start(ahead.jobs[job.number], job.index)
@@ -167,6 +167,7 @@ def _copy(policy: Policy, state: State, jobs: list[Job], now: float) -> State:
         other_job.parent = copies[job.parent] if job.parent else None
         other_job.dependencies = {(kind, copies[earlier]) for kind, earlier in job.dependencies or ()} or None
         twin.add(other_job, now)
+    twin.machine.open = {twin.machine.nodes[node.name]: None for node in state.machine.open}
     if state.usage and twin.usage:
         for (account, user), holder in state.usage.holders.items():
             twin.usage.add(twin.usage.holder(account, user), holder.totals)

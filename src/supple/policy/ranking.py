@@ -20,6 +20,7 @@ from supple.policy.draft import Draft
 from supple.policy.priority import Priority
 from supple.policy.stages import Order
 
+SHORT_QUEUE: Final = 16  # lanes; all of them are scored in every pass
 FEWEST_RESCORED: Final = 4
 PASSES_TO_RESCORE_ALL: Final = 2000
 
@@ -108,19 +109,20 @@ class Ranking(Order):
     def is_idle(self, state: State, now: float) -> bool:
         self._catch_up(state, now)
         urgent = bool(self.by_standing.rungs) and self.by_standing.rungs[0].tier > 0
-        if not (self._faults or urgent) and super().is_idle(state, now):
-            return True
-        if len(state.queue.lanes) > 1:
-            self._score_oldest(state, now)
-        return False
+        fits = state.queue.has_one_within(state.machine.free_cpus)
+        return not (self._faults or urgent or fits or state.flexible)
 
     def walk(self, draft: Draft) -> Iterator[Job]:
-        self._catch_up(draft.state, draft.now)
+        state = draft.state
+        self._catch_up(state, draft.now)
+        if len(state.queue.lanes) > 1 and state.queue.has_one_within(draft.reach.cpus):
+            self._score_oldest(state, draft.now)
+        if self._faults:
+            draft.plan.faults |= {job: fault for job, fault in self._faults.items() if job.queued}
         return self.by_priority.walk(draft.sieve)
 
     def finish(self, draft: Draft) -> None:
         if self._faults:
-            draft.plan.faults |= self._faults
             self._faults = {}
 
     def line(self, state: State, now: float) -> Iterator[Job]:
@@ -142,7 +144,8 @@ class Ranking(Order):
                 self._turns = deque([rung for rung in self._turns if self._is_current(rung)])
 
     def _score_oldest(self, state: State, now: float) -> None:
-        left = min(FEWEST_RESCORED + len(state.queue.lanes) // PASSES_TO_RESCORE_ALL, len(state.queue.lanes))
+        lanes = len(state.queue.lanes)
+        left = lanes if lanes <= SHORT_QUEUE else FEWEST_RESCORED + lanes // PASSES_TO_RESCORE_ALL
         while left:
             rung = self._turns.popleft()
             if self._is_current(rung):

@@ -12,7 +12,7 @@ from supple.policy.draft import Draft
 from supple.policy.fairness import Fairness
 from supple.policy.growth import Grower, grow, running_grower, starting_grower
 from supple.policy.recall import Donor, await_room, describe_room, recall, repay, space_without
-from supple.policy.space import kept
+from supple.policy.space import Space, kept
 from supple.policy.stages import Limit, Place, focus
 
 FIRST_CALM_SECONDS: Final = 0.25
@@ -29,6 +29,7 @@ class Round:
         self._limits = limits
         self._shares: list[Share] = []
         self._surplus = 0  # the CPUs that they hold above their targets
+        self._lent: Space | None = None  # what would be free without that
 
     def play(self) -> None:
         draft, asking = self._draft, self._gather()
@@ -103,6 +104,7 @@ class Round:
         focus(draft, job, self._limits)
         if share.admission and job.request.mode != RESTART and not grower.waits:
             grow(draft, grower, share.target, self._place)  # more costs it little later, so it starts now
+            self._lent = None
         elif (units := self._obtainable(grower, share.target)) and self._pays(share, share.size + units):
             self._obtain(grower, units)
         share.size = grower.size
@@ -153,7 +155,8 @@ class Round:
         if draft.free.counts(request, None):
             units = min(units, draft.soon.cpus + self._surplus)
         elif draft.free.capacity(request, units, grower.layout, None) < units:
-            units = space_without(draft, self._donors()).capacity(request, units, grower.layout, None)
+            self._lent = self._lent or space_without(draft, self._donors())
+            units = self._lent.capacity(request, units, grower.layout, None)
         return grower.units_towards(grower.size + units)
 
     def _obtain(self, grower: Grower, units: int) -> None:
@@ -161,6 +164,7 @@ class Round:
         draft, job, held = self._draft, grower.job, grower.layout
         if not units:
             return
+        self._lent = None
         if not grower.waits and draft.free.capacity(job.request, units, held, None) == units:
             grow(draft, grower, grower.size + units, self._place)
             return
@@ -182,7 +186,7 @@ class Round:
         ]
 
     def _count_surplus(self) -> None:
-        draft, self._surplus = self._draft, 0
+        draft, self._surplus, self._lent = self._draft, 0, None
         for share in self._shares:
             if share.run and share.grower is None:
                 share.size = draft.target(share.job, share.run)

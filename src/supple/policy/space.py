@@ -1,11 +1,10 @@
-from collections.abc import Iterable
-from itertools import chain
-
 from mypy_extensions import mypyc_attr
 
 from supple.core.job import Job, Run
 from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room, size_of
+from supple.core.queue import ANY
 from supple.core.request import Request
+from supple.core.spec import MAX_SIZE
 
 
 @mypyc_attr(acyclic=True)
@@ -16,7 +15,7 @@ class Space:
     particular are missing from `cpus` alone.
     """
 
-    __slots__ = ("_giving", "_to_least", "changed", "cpus", "machine", "withheld")
+    __slots__ = ("_bounds", "_giving", "_to_least", "changed", "cpus", "machine", "withheld")
 
     def __init__(self, machine: Machine, withheld: dict[Node, int]) -> None:
         self.machine = machine
@@ -25,6 +24,7 @@ class Space:
         self.cpus = machine.free_cpus
         self._giving: dict[Job, Run] | None = None
         self._to_least = False
+        self._bounds: dict[Space | None, dict[object, int]] = {}  # by fence and shape, what searches have found
 
     def expect(self, cpus: int, giving: dict[Job, Run], to_least: bool) -> None:
         """These jobs will free so many CPUs. Where is worked out only if that comes to matter."""
@@ -55,42 +55,58 @@ class Space:
         return request.plain and self.machine.pooled and not self.withheld and not (fence and fence.space)
 
     def capacity(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> int:
-        """How many further units fit, up to `enough`."""
+        """How many further units fit, up to `enough`. Fewer than a job can start with may be given as 0."""
         enough = within(fence, request, min(enough, self.cpus // request.cpus))
         if enough <= 0 or self.counts(request, fence):
             return max(enough, 0)
-        return min(enough, size_of(self.rooms(request, enough, held, fence)))
+        # On a node that it holds, a job has paid what is due once for each node, so what others found does not bind it.
+        shared = not self.withheld and not (
+            held and (request.node_memory or request.node_gpus) and request.units_per_node > 1
+        )
+        bounds = self._bounds.setdefault(fence.space if fence else None, {})
+        if shared and bounds.get(request.shape, enough) < (1 if held else min(request.smallest, enough)):
+            return 0
+        rooms = self.search(request, enough, held, fence.space if fence else None, self.machine.pooled)
+        total = size_of(rooms)
+        if total < enough and shared and (not held or (not total and request.units_per_node == MAX_SIZE)):
+            bounds[request.shape] = total
+        if total and not (self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE):
+            total = size_of(best_rooms(request, rooms, held))
+        return min(enough, total)
 
     def rooms(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> Layout:
-        """Room for further units on each node that the job may use, inside the fence too if there is one.
+        """Room for further units on the nodes that the job may use together, inside the fence too if there is one."""
+        rooms = self.search(request, enough, held, fence.space if fence else None, False)
+        return rooms if len(rooms) == 1 and request.min_nodes == 1 and not held else best_rooms(request, rooms, held)
 
-        The search ends at the first node that is enough by itself.
-        """
+    def steady_rooms(self, request: Request) -> Layout:
+        """The same for the same amounts, in whatever order they came to be free."""
+        rooms = self.search(request, ANY, {}, None, False)
+        return best_rooms(request, {node: rooms[node] for node in sorted(rooms, key=_position)}, {})
+
+    def room_on(self, request: Request, node: Node, held: int, fence: "Space | None") -> int:
+        free = self.free(node)
+        if free.cpus < request.cpus:
+            return 0
+        if self.withheld and node in self.withheld:
+            free = Resources(free.cpus - self.withheld[node], free.memory, free.gpus)
+        return room(request, node, free.within(fence.free(node)) if fence else free, held)
+
+    def search(self, request: Request, enough: int, held: Layout, fence: "Space | None", hasty: bool) -> Layout:
+        """It ends at a node that is enough by itself, or if it is hasty, once all that it has found is."""
         self._locate()
-        bound = fence.space if fence else None
-        return self._search(chain(self.machine.open, self.changed), request, enough, held, bound)
-
-    def steady_rooms(self, request: Request, enough: int) -> Layout:
-        """Slower, but the same for the same amounts, in whatever order they came to be free."""
-        return self._search([node for node in self.machine.nodes.values() if node.usable], request, enough, {}, None)
-
-    def _search(
-        self, nodes: Iterable[Node], request: Request, enough: int, held: Layout, fence: "Space | None"
-    ) -> Layout:
         rooms: Layout = {}
         alone = not held and request.min_nodes == 1
-        for node in nodes:
-            free = self.free(node)
-            if self.withheld and node in self.withheld:
-                free = Resources(free.cpus - self.withheld[node], free.memory, free.gpus)
-            if free.cpus < request.cpus:
-                continue
-            units = room(request, node, free.within(fence.free(node)) if fence else free, held.get(node, 0))
-            if alone and units >= enough:
-                return {node: units}
-            if units:
+        hasty, total = hasty and request.min_nodes == 1 and request.max_nodes == MAX_SIZE, 0
+        for node in [*self.machine.open, *[node for node in self.changed if not node.free.cpus]]:
+            if units := self.room_on(request, node, held.get(node, 0) if held else 0, fence):
+                if alone and units >= enough:
+                    return {node: units}
                 rooms[node] = units
-        return best_rooms(request, rooms, held)
+                total += units
+                if hasty and total >= enough:
+                    break
+        return rooms
 
     def _locate(self) -> None:
         if self._giving is not None:
@@ -103,6 +119,8 @@ class Space:
 
     def _set(self, request: Request, node: Node, held: int, units: int) -> None:
         if node.usable and held != units:
+            if units < held and self._bounds:
+                self._bounds.clear()
             before = self.changed.get(node) or node.free
             after = self.changed[node] = before.after(request, held, units)
             if self._giving is None:
@@ -135,8 +153,29 @@ class Fence:
             self.space.cpus += cpus
 
 
+class Tally:
+    """The room for one job in a space that grows, kept up node by node so that no step searches them all."""
+
+    def __init__(self, request: Request, space: Space) -> None:
+        self._request = request
+        self._space = space
+        self._rooms = space.search(request, ANY, {}, None, False)
+        self._total = size_of(self._rooms)
+
+    def may_fit_after(self, freed: Layout) -> bool:
+        for node in freed:
+            if node.usable and (units := self._space.room_on(self._request, node, 0, None)):
+                self._total += units - self._rooms.get(node, 0)
+                self._rooms[node] = units
+        return self._total >= self._request.smallest and len(self._rooms) >= self._request.min_nodes
+
+
 def within(fence: Fence | None, request: Request, units: int) -> int:
     return min(units, fence.cpus // request.cpus) if fence else units
+
+
+def _position(node: Node) -> int:
+    return node.position
 
 
 def kept(job: Job, run: Run) -> int:

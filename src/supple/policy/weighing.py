@@ -23,6 +23,7 @@ from supple.policy.stages import Limit, Place, Size, focus, held_back
 
 E_FOLDS_A_DAY: Final = 2.4  # of urgency
 HOLD_SHARE: Final = 0.6  # of its patience, for which a job may wait beside free CPUs
+PER_QUEUED: Final = 0.1
 MOST_LOOKED_AT: Final = 64
 
 
@@ -33,7 +34,7 @@ class OverdueFirst(Ranking):
         super().__init__(priority)
         self.experience = experience
         self.limits = limits
-        self.eldest: Job | None = None  # the first in that order that does not fit, as the pass begins
+        self.eldest: Job | None = None  # the first in that order that does not fit, or did not
 
     def walk(self, draft: Draft) -> Iterator[Job]:
         by_priority = super().walk(draft)
@@ -74,7 +75,7 @@ class OverdueFirst(Ranking):
             except Exception:  # the pass will meet it again, and hold the job
                 continue
             fits = wait is not None or reach.capacity(request, request.smallest, NOWHERE, None) == request.smallest
-            if not fits and draft.state.machine.usable_for(request):
+            if (not fits or (wait is None and job is self.eldest)) and draft.state.machine.usable_for(request):
                 return job
         return None
 
@@ -110,7 +111,7 @@ class Weighing(Easy):
                 units, fence = fenced, reservation.spare
             elif not self._is_worth_delaying(draft, job, units, reservation):
                 return kept_for(reservation, draft, job, units)
-        if wait := self._hold(draft, job, units):
+        if wait := self._hold(draft, job, request.smallest):
             return wait
         self._provide(draft, job, size, units, fence, guard)
         return None
@@ -153,9 +154,9 @@ class Weighing(Easy):
         if self._headroom is None or draft.now >= until or self._order.priority.tier(job):
             return None
         seconds = self._history.outlook(job).mean / job.request.slowest_pace(units)
-        if not self._headroom.is_needed(
-            draft, job, units, seconds, self._urgency(draft, job) * self._history.outlook(job).mean
-        ):
+        queued = 1.0 + PER_QUEUED * draft.state.queue.length  # idle CPUs also delay all those behind it
+        worth = self._urgency(draft, job) * self._history.outlook(job).mean * queued
+        if not self._headroom.is_needed(draft, job, units, seconds, worth):
             return None
         draft.wake_at(min(until, (draft.now // HOUR + 1) * HOUR))
         return Wait(HEADROOM, [], until)
