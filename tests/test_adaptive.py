@@ -187,3 +187,14 @@ def test_a_job_too_deep_to_run_ahead_to_gets_a_rough_estimate():
     world.submit("-t 10", array=Array([range(100_000)], 0))
     found = estimate(world, world.submit("-t 10"))
     assert (found.rough, found.time) == (True, pytest.approx(100_000 * 600 / 4, rel=0.01))
+
+
+def test_of_more_elastic_jobs_than_a_round_takes_all_give_way_and_all_grow_again():
+    world = World(cpus=1500)
+    world.send = lambda event: world.core.handle(event, world.now)  # the invariants would take minutes
+    world.submit("-n 1-3 --elastic=workers", array=Array([range(500)], 0))
+    wide = world.submit("-n 1000")
+    assert (size(wide), {size(job) for job in world.running if job is not wide}) == (1000, {1})
+    world.finish(wide)
+    world.advance(60)
+    assert {size(job) for job in world.running} == {3}

@@ -98,6 +98,9 @@ def check_invariants(state):
     assert list(state.jobs) == sorted(state.jobs)
     assert all(job.ended is None and job.number < state.next_number for job in jobs)
     assert set(state.timeline.times) == set(running) >= set(state.expiries.times) | set(state.flexible)
+    assert set(state.unsettled) == {job for job in running if job.run.notice or job.run.asked}
+    above = {job for job in running if job.request.malleable and size(job) > job.request.smallest}
+    assert above | set(state.unsettled) <= set(state.giving) <= set(state.flexible)
     times = state.timeline.times
     assert [times[job] for job in state.timeline.jobs] == state.timeline.sorted_times == sorted(times.values())
     assert list(state.queue.walk(Sieve())) == sorted((job for job in jobs if job.eligible), key=lambda job: job.turn)
@@ -131,6 +134,7 @@ def _check_machine(machine, running):
         assert node.free.gpus == len(node.free_gpus)
     usable = [node for node in machine.nodes.values() if node.usable]
     assert set(machine.open) == {node for node in usable if node.free.cpus}
+    assert machine.free_gpus == sum(node.free.gpus for node in usable)
     assert machine.free_cpus == sum(node.free.cpus for node in usable)
 
 

@@ -25,7 +25,7 @@ class Block:
 
 @mypyc_attr(acyclic=True)
 class Allocation:
-    __slots__ = ("blocks", "held", "node_gpus", "request", "size")
+    __slots__ = ("_sound_at", "blocks", "held", "node_gpus", "request", "size")
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -33,6 +33,7 @@ class Allocation:
         self.blocks: list[Block] = []
         self.held: Layout = {}
         self.node_gpus: dict[Node, list[str]] = {}
+        self._sound_at = -1  # the version of the machine in which all its nodes are known to be usable
 
     def layout(self, size: int) -> Layout:
         """Where its first `size` units are. The caller must not change the result."""
@@ -56,14 +57,24 @@ class Allocation:
 
     def usable(self, machine: Machine, size: int) -> int:
         """How many of its first `size` units lie on nodes that other jobs could use."""
-        if machine.whole:
+        if self._sound_at == machine.version:
             return size
+        if all(node.usable for node in self.held):
+            self._sound_at = machine.version
         units = 0
         for block in self.blocks:
             if block.node.usable:
                 units += max(min(block.units, size), 0)
             size -= block.units
         return units
+
+    def last_units(self, size: int) -> int:
+        """How many of its first `size` units lie together at their end."""
+        for block in self.blocks:
+            if size <= block.units:
+                break
+            size -= block.units
+        return size
 
     def gpu_count(self, size: int) -> int:
         """Of its first `size` units."""
@@ -80,6 +91,8 @@ class Allocation:
 
     def grow(self, machine: Machine, layout: Layout) -> None:
         request = self.request
+        if not self.size:  # it starts on usable nodes only
+            self._sound_at = machine.version
         for node, units in layout.items():
             rank = self.blocks[-1].rank + self.blocks[-1].units if self.blocks else 0
             own = shared = NO_GPUS

@@ -27,6 +27,12 @@ class Core:
         elif isinstance(event, events.Submit):
             job = self._lifecycle.submit(event, self.planner.foresee(event.request, event.user, event.habit), now)
             self._stale = self._stale or self.planner.heeds(self.state, job)
+        elif isinstance(event, events.Began):
+            self._resizing.begin(event.job, _run(event.job), event.time, now)
+        elif isinstance(event, events.Settled):
+            self._stale |= self._resizing.settle(event.job, _run(event.job), now)
+        elif isinstance(event, events.Reported):
+            self._stale |= self._resizing.take_report(event)
         else:
             self._apply(event, now)
             self._stale = True
@@ -52,12 +58,6 @@ class Core:
             lifecycle.exit(event, _run(event.job), now)
         elif isinstance(event, events.Ended):
             lifecycle.end(event.job, _run(event.job), event.time)
-        elif isinstance(event, events.Began):
-            resizing.begin(event.job, _run(event.job), event.time, now)
-        elif isinstance(event, events.Settled):
-            resizing.settle(event.job, _run(event.job), now)
-        elif isinstance(event, events.Reported):
-            resizing.take_report(event)
         elif isinstance(event, events.UnitDone):
             resizing.retire_unit(event.job, _run(event.job), event.rank, now)
         elif isinstance(event, events.Ask):
@@ -110,9 +110,8 @@ class Core:
                 plan.faults[job] = problem
             else:
                 self._lifecycle.start(job, layout, now)
-                # A start can release dependents, and an elastic newcomer can make room for others.
-                self._stale |= bool(job.request.mode) or (job.parent or job) in self.state.dependents
-                self._stale |= job in self.state.dependents
+                if dependents := self.state.dependents:  # a start can release some
+                    self._stale |= job in dependents or job.parent in dependents
         for job, layout in plan.grows.items():
             if problem := grow_problem(job, layout):
                 plan.faults[job] = problem

@@ -26,12 +26,13 @@ TURN_BITS: Final = 32  # an array's tasks that have a record of their own go jus
 class Notice:
     """A resize that the job has been told of and has not finished."""
 
-    __slots__ = ("cause", "deadline", "size")
+    __slots__ = ("cause", "deadline", "size", "was_seen")
 
     def __init__(self, size: int, cause: str, deadline: float) -> None:
         self.size = size
         self.cause = cause
         self.deadline = deadline  # infinite once it has been missed
+        self.was_seen = False  # by a later pass, which may have put something off for it
 
 
 class Array:

@@ -116,9 +116,10 @@ class Machine:
         self.nodes: dict[str, Node] = {}
         self.open: dict[Node, None] = {}  # usable nodes with a free CPU, as an ordered set
         self.free_cpus = 0  # on those
-        self.cpus = 0  # on all usable nodes
+        self.free_gpus = 0  # on all usable nodes
+        self.cpus = 0
         self.memory = 0
-        self.whole = True  # all nodes are usable
+        self.version = 0  # changes whenever a node may have left service
         self.pooled = False  # they are on one network, so a plain job needs only a count of CPUs
         self._when_empty: dict[object, int] = {}  # the units that the usable nodes hold, by shape
 
@@ -132,6 +133,7 @@ class Machine:
     def set_free(self, node: Node, free: Resources) -> None:
         if node.usable:
             self.free_cpus += free.cpus - node.free.cpus
+            self.free_gpus += free.gpus - node.free.gpus
             if free.cpus:
                 self.open[node] = None
             else:
@@ -144,7 +146,8 @@ class Machine:
         self.free_cpus = sum(node.free.cpus for node in self.open)
         self.cpus = sum(node.total.cpus for node in self.nodes.values() if node.usable)
         self.memory = sum(node.total.memory for node in self.nodes.values() if node.usable)
-        self.whole = all(node.usable for node in self.nodes.values())
+        self.free_gpus = sum(node.free.gpus for node in self.nodes.values() if node.usable)
+        self.version += 1
         self.pooled = len({node.network for node in self.nodes.values()}) == 1
         self._when_empty.clear()
         for position, node in enumerate(self.nodes.values()):

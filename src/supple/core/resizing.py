@@ -11,7 +11,7 @@ from supple.core.events import Ask, Changed, Overdue, Reported, Resize
 from supple.core.job import Job, Notice, Run
 from supple.core.lifecycle import record_size
 from supple.core.machine import Layout
-from supple.core.measures import Measures
+from supple.core.measures import Measures, serial_share
 from supple.core.plan import Plan
 from supple.core.spec import MANAGED, RESTART
 from supple.core.state import State
@@ -27,14 +27,14 @@ class Resizing:
         # A job that has yet to acknowledge a shrink would wait for itself. It has its answer: no more for now.
         refused = event.inside and job.request.mode == MANAGED and run.notice is not None and size > run.target
         run.asked, run.asking = size, size > 0 and not refused
-        self.state.flexible[job] = run
+        self.state.refile(job, run)
         if 0 < size < run.target:
             self.shrink(job, run, size, "given back" if event.inside else "requested", now)
         self.state.effects.append(Changed(job))
 
     def answer_requests(self, plan: Plan) -> None:
         """A request is answered once a pass has given all that it can."""
-        for job, run in self.state.flexible.items():
+        for job, run in self.state.unsettled.items():
             if run.asking and not run.notice and job not in plan.waits:
                 run.asking = False
                 if not job.request.mode:
@@ -50,14 +50,18 @@ class Resizing:
     def shrink(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
         self._notify(job, run, size, cause, now)
 
-    def settle(self, job: Job, run: Run, now: float) -> None:
+    def settle(self, job: Job, run: Run, now: float) -> bool:
+        """Returns whether that could change a plan."""
         notice, run.notice = run.notice, None
+        matters = notice is None or notice.was_seen or notice.size < run.allocation.size or run.asked > 0
         if notice and notice.size < run.allocation.size:
             run.allocation.shrink(self.state.machine, notice.size)
             record_size(job, run, now, notice.cause)
+        self.state.refile(job, run)
         if job.measures and job.request.mode != RESTART:
             job.measures.end_resize(now)
         self.state.effects.append(Changed(job))
+        return matters
 
     def retire_unit(self, job: Job, run: Run, rank: int, now: float) -> None:
         run.growable = False
@@ -80,15 +84,21 @@ class Resizing:
                 if self.state.usage and not run.asked:
                     self.state.usage.waive(job, pause, now)
 
-    def take_report(self, event: Reported) -> None:
-        measures = _measures(event.job)
+    def take_report(self, event: Reported) -> bool:
+        """Returns whether that could change a plan."""
+        measures, preferred = _measures(event.job), event.job.request.preferred
+        before = serial_share(measures, preferred)
         measures.add_report(event.size, event.work, event.seconds)
         measures.left = event.left
         self.state.effects.append(Changed(event.job))
+        return event.left >= 0 or abs(serial_share(measures, preferred) - before) > before / 10
 
     def force_overdue(self, now: float) -> None:
-        for job, run in self.state.flexible.items():
-            if run.notice and run.notice.deadline <= now:
+        for job, run in self.state.unsettled.items():
+            if run.notice is None:
+                continue
+            run.notice.was_seen = True
+            if run.notice.deadline <= now:
                 run.notice.deadline = inf
                 self.state.effects.append(Overdue(job))
                 # A job that asks for no grace gives way at once, which is all that it has promised.
@@ -98,7 +108,7 @@ class Resizing:
     @property
     def next_deadline(self) -> float:
         first = inf
-        for run in self.state.flexible.values():
+        for run in self.state.unsettled.values():
             if run.notice:
                 first = min(first, run.notice.deadline)
         return first
@@ -106,6 +116,7 @@ class Resizing:
     def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
         run.notice = Notice(size, cause, now + job.request.grace)
         run.notices += 1
+        self.state.refile(job, run)
         measures = _measures(job)
         if measures.noticed < 0:
             measures.noticed = now

@@ -25,6 +25,8 @@ class State:
         self.timeline = Timeline()  # every running job, by the latest time at which it can end
         self.expiries = Timeline()  # jobs whose clock runs, by when it reaches their limit
         self.flexible: dict[Job, Run] = {}  # running jobs whose size may change
+        self.unsettled: dict[Job, Run] = {}  # those with a notice, or with a size that was asked for
+        self.giving: dict[Job, Run] = {}  # those, and all that hold more than their smallest
 
     def add(self, job: Job, now: float) -> None:
         """Take in a job, new or restored. An array comes before its tasks."""
@@ -44,15 +46,29 @@ class State:
         if job.parent and job.parent.array:
             job.parent.array.running += 1
         if job.request.mode or run.asked or run.notice:
-            self.flexible[job] = run
+            self.refile(job, run)
         self.retime(job, run, now)
 
     def remove_run(self, job: Job) -> None:
         if job.parent and job.parent.array:
             job.parent.array.running -= 1
-        self.flexible.pop(job, None)
+        if self.flexible and self.flexible.pop(job, None):
+            self.unsettled.pop(job, None)
+            self.giving.pop(job, None)
         self.timeline.discard(job)
         self.expiries.discard(job)
+
+    def refile(self, job: Job, run: Run) -> None:
+        """Call after a change to a running job's notice, or to what it has asked for."""
+        self.flexible[job] = run
+        if run.notice or run.asked:
+            self.unsettled[job] = self.giving[job] = run
+            return
+        self.unsettled.pop(job, None)
+        if run.allocation.size > job.request.smallest:
+            self.giving[job] = run
+        else:
+            self.giving.pop(job, None)
 
     def retime(self, job: Job, run: Run, now: float) -> None:
         """Call after a change to a running job's clock."""

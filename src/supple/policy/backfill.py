@@ -76,7 +76,7 @@ class Easy(Admit):
         running, ends = draft.ends.jobs, draft.ends.sorted_times
         admitted = sorted(draft.admitted, key=_end, reverse=True) if draft.admitted else draft.admitted
         blockers: list[Job] = []
-        tally = Tally(job.request, spare.space) if spare.space else None
+        tally = Tally(job.request, spare.space, NOWHERE, None) if spare.space else None
         fits = _fits(spare, job)
         time, position = earliest if fits else inf, 0
         while admitted or position < len(running):
@@ -95,7 +95,10 @@ class Easy(Admit):
             if not fits:
                 blockers.append(other)
                 time = max(end, earliest)
-                fits = (tally is None or tally.may_fit_after(layout)) and _fits(spare, job)
+                if tally:
+                    for node in layout:
+                        tally.update(node)
+                fits = (tally is None or tally.total >= job.request.smallest) and _fits(spare, job)
         if fits:
             self._set_aside(spare, job)
         return Reservation(job, time, spare, blockers)

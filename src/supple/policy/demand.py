@@ -4,14 +4,13 @@ from math import log2
 from typing import Final
 
 from supple.core.job import Job
-from supple.policy.history import SHORTEST
+from supple.policy.history import SHORTEST, weight_of
 
 HOUR: Final = 3600.0
 DAY: Final = 86400.0
 KINDS: Final = 64  # of size, two to each doubling
 CPUS: Final = [round(2 ** (kind / 2)) for kind in range(KINDS)]
 HALVE_AFTER: Final = 360 * DAY
-PER_JOB: Final = 0.002
 
 
 class Demand:
@@ -36,7 +35,7 @@ class Demand:
         return twin
 
     def add(self, job: Job, waited: float, seconds: float) -> None:
-        weight = 1.0 / max(seconds, SHORTEST) + PER_JOB
+        weight = weight_of(seconds)
         if self._since < 0:
             self._since = job.ready - DAY
         elif job.ready - self._since > HALVE_AFTER:

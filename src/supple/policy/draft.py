@@ -1,6 +1,7 @@
 """A plan in the making, with what would be left of the machine."""
 
 from math import inf
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
@@ -11,6 +12,8 @@ from supple.core.queue import ANY, Sieve
 from supple.core.state import State
 from supple.core.timeline import Timeline
 from supple.policy.space import Fence, Space, kept
+
+MOST_EFFORT: Final = 3000
 
 
 @mypyc_attr(acyclic=True)
@@ -52,6 +55,7 @@ class Draft:
         self.plan = Plan()
         self.sieve = Sieve()
         self.refused = 0  # different requests that have to wait for other jobs
+        self.effort = 0  # steps that making room has taken
         self.blocked: Job | None = None  # the first job that has to wait for others to end
         self.reservation: Reservation | None = None  # that job's, once a decision depends on it
         self.guard: Reservation | None = None  # a second one, for the job that has waited longest
@@ -70,6 +74,11 @@ class Draft:
         self.reach = self.free  # if every malleable job went down to its smallest size
         if state.flexible:
             self._expect_shrinks()
+
+    @property
+    def is_spent(self) -> bool:
+        """A burst of claims is served over several passes, each of which follows the shrinks of the last."""
+        return self.effort > MOST_EFFORT and bool(self.plan.shrinks)
 
     def target(self, job: Job, run: Run) -> int:
         """A running job's size under this plan, leaving growth aside."""
@@ -125,14 +134,14 @@ class Draft:
 
     def _expect_shrinks(self) -> None:
         state, leaving, revocable = self.state, 0, 0
-        for job, run in state.flexible.items():
+        for job, run in state.giving.items():
             size = run.allocation.size
             if run.notice:
                 leaving += self.cpus_between(job, run, run.target, size)
             revocable += self.cpus_between(job, run, self.certain(job, run), size)
         self.soon, self.reach = Space(state.machine, self.withheld), Space(state.machine, self.withheld)
-        self.soon.expect(leaving, state.flexible, False)
-        self.reach.expect(revocable, state.flexible, self.reclaims)
+        self.soon.expect(leaving, state.unsettled, False)
+        self.reach.expect(revocable, state.giving, self.reclaims)
 
 
 def joined(held: Layout, more: Layout) -> Layout:

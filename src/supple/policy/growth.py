@@ -52,6 +52,8 @@ def grow(draft: Draft, grower: Grower, size: int, place: Place) -> None:
     if not wanted:
         return
     held = grower.layout
+    if not draft.free.capacity(job.request, wanted, held, None):
+        return
     rooms = draft.free.rooms(job.request, wanted, held, None)
     if units := grower.units_towards(grower.size + min(wanted, size_of(rooms))):
         layout = place.choose(job.request, units, rooms)

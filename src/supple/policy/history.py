@@ -25,7 +25,7 @@ RUNS_KEPT: Final = 24
 OTHER_LIMIT: Final = 0.2  # what a run counts for if its request differed
 OTHER_SIZE: Final = 0.4
 EVERYONE: Final = 1.0  # what all users' runs count for together, beside 1 for the user's last
-PER_SECOND: Final = 0.0005  # a job's wait also counts by itself, as if it ran for 2,000 s
+PER_SECOND: Final = 0.002  # a job's wait also counts by itself, as if it ran for 500 s
 MOST_HABITS: Final = 10_000
 OUTLOOKS_KEPT: Final = 16
 
@@ -43,10 +43,11 @@ def weight_of(seconds: float) -> float:
 class Outlook:
     """The chance that a job's run time falls into each bin, up to that of its limit."""
 
-    __slots__ = ("chances", "is_blind", "limit", "mean", "weight")
+    __slots__ = ("chances", "is_blind", "limit", "mean", "total", "weight")
 
-    def __init__(self, chances: list[float], limit: float, is_blind: bool) -> None:
+    def __init__(self, chances: list[float], total: float, limit: float, is_blind: bool) -> None:
         self.chances = chances
+        self.total = total  # of those
         self.is_blind = is_blind  # there is neither a limit nor an earlier run to go by
         self.limit = limit
         self.mean = 0.0
@@ -55,13 +56,15 @@ class Outlook:
             seconds = min(MIDDLES[position], limit)
             self.mean += chance * seconds
             self.weight += chance * weight_of(seconds)
+        self.mean /= total
+        self.weight /= total
 
     def overrun(self, seconds: float) -> float:
         """By how much it is expected to outlast so many."""
         late = 0.0
         for position, chance in enumerate(self.chances):
             late += chance * max(min(MIDDLES[position], self.limit) - seconds, 0.0)
-        return late
+        return late / self.total
 
     def mean_beyond(self, first: int) -> float:
         """Its mean, once it has outlived the bins before this one."""
@@ -152,7 +155,7 @@ class History:
             weight *= 1.0 if past.cpus == cpus else OTHER_SIZE
             weights[min(past.bin, top)] += weight
             total += weight
-        return Outlook([weight / total for weight in weights], request.limit, request.limit == inf and not runs)
+        return Outlook(weights, total, request.limit, request.limit == inf and not runs)
 
 
 @mypyc_attr(acyclic=True)

@@ -17,7 +17,6 @@ from supple.policy.draft import Draft
 from supple.policy.experience import Experience
 from supple.policy.history import HALF_STEP, MIDDLES, Odometer, Outlook, bin_of, reported_seconds, speed
 
-NEARNESS: Final = 0.7  # the power of its remaining time by which a job's speed counts less
 BEYOND_PREFERRED: Final = 0.1  # of the level, for the units above a job's preferred size
 CLASS_E_FOLDS: Final = 4.0
 SLACK: Final = 0.9  # a running job keeps its size within a band of prices, which is the wider the dearer a resize is
@@ -120,7 +119,7 @@ class Marginal(Division):
     def _bid(self, draft: Draft, share: Share) -> Bid:
         job, left = share.job, self._left(draft, share)
         preferred = max(min(job.request.preferred, draft.state.machine.cpus // job.request.cpus), 1)
-        worth = pow(left, -NEARNESS)
+        worth = 1.0 / left
         if self._levels:
             worth *= exp(CLASS_E_FOLDS * self._levels.get(job.request.service, 0.0))
         bid = Bid(share, preferred, serial_share(job.measures, preferred), worth)

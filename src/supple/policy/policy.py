@@ -104,7 +104,7 @@ class Policy(Planner):
                     self._consider(draft, job)
             except Exception as error:  # one job must not stop the scheduling of the others
                 draft.plan.faults[job] = repr(error)
-            if sieve.cpus == 0 or draft.refused >= self.depth:
+            if sieve.cpus == 0 or draft.refused >= self.depth or draft.is_spent:
                 return
 
     def _consider(self, draft: Draft, job: Job) -> None:

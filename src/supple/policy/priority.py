@@ -18,7 +18,7 @@ SHARE: Final = "share"
 
 E_FOLDS: Final = 24.0  # in the range of brevity
 RUN_POWER: Final = 0.9
-SIZE_POWER: Final = 0.25
+SIZE_POWER: Final = 0.2
 
 
 class Expansion(Factor):

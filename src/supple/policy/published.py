@@ -82,12 +82,14 @@ class Strategy(Size):
         draft.admit(job, size, layout, fence, True)
 
     def adjust(self, draft: Draft) -> None:
-        if any(run.notice for run in draft.state.flexible.values()):
+        if any(run.notice for run in draft.state.unsettled.values()):
             return
         self._promised.sizes.clear()
         self._make_room(draft)
         if not self._promised.sizes:
             self._deal_out(draft)
+        if draft.plan.grows or any(job.request.mode for job, _ in draft.plan.starts):
+            draft.wake_at(draft.now)  # the steps repeat until nothing changes
 
     def learn(self, effects: list[Effect], now: float) -> None:
         self._fairness.learn(effects, now)

@@ -22,7 +22,7 @@ from supple.policy.stages import Order
 
 SHORT_QUEUE: Final = 16  # lanes; all of them are scored in every pass
 FEWEST_RESCORED: Final = 4
-PASSES_TO_RESCORE_ALL: Final = 2000
+PASSES_TO_RESCORE_ALL: Final = 5000
 
 
 @mypyc_attr(acyclic=True)

@@ -3,10 +3,10 @@
 from heapq import heapify, heappop, heappush
 
 from supple.core.job import Job, Run
-from supple.core.machine import Layout
+from supple.core.machine import Layout, Node
 from supple.core.plan import SHRINKING, Wait
 from supple.policy.draft import Draft, joined
-from supple.policy.space import Fence, Space
+from supple.policy.space import Fence, Space, Tally
 from supple.policy.stages import Place
 
 
@@ -24,6 +24,16 @@ class Donor:
         allocation = self.run.allocation
         space.move(self.job.request, allocation.layout(self.size), allocation.layout(size))
         self.size = size
+
+    def step(self, space: Space, cpus: int) -> list[Node]:
+        """Down by up to so many CPUs, but within one node if its sizes allow. Returns the nodes that gain."""
+        request, layout = self.job.request, self.run.allocation.layout
+        before = layout(self.size)
+        units = min(max(cpus // request.cpus, 1), self.run.allocation.last_units(self.size))
+        self.steps.append(self.size)
+        self.move(space, max(request.at_most(self.size - units), self.floor))
+        after = layout(self.size)
+        return [node for node, held in before.items() if after.get(node, 0) < held]
 
     def __lt__(self, other: "Donor") -> bool:
         return self._rank() < other._rank()
@@ -48,16 +58,19 @@ def recall(
     """Plan shrinks until `units` more of the job fit, and return where. The donors must have enough."""
     request, space = job.request, draft.soon.copy()
     giving = list(donors)
+    draft.effort += len(donors)
     heapify(giving)
-    while space.capacity(request, units, held, fence) < units:
+    tally = Tally(request, space, held, fence)
+    while tally.total < units or space.capacity(request, units, held, fence) < units:
         donor = heappop(giving)
-        donor.steps.append(donor.size)
-        donor.move(space, donor.job.request.at_most(donor.size - 1))
+        draft.effort += 1
+        for node in donor.step(space, (units - tally.total) * request.cpus):
+            tally.update(node)
         if donor.size > donor.floor:
             heappush(giving, donor)
     layout = place.choose(request, units, space.rooms(request, units, held, fence))
     space.move(request, held, joined(held, layout))
-    for donor in sorted(donors, reverse=True):
+    for donor in sorted([donor for donor in donors if donor.steps], reverse=True):
         _undo_needless_steps(donor, space, layout)
         if donor.steps:
             allocation = donor.run.allocation
@@ -85,8 +98,8 @@ def await_room(draft: Draft, job: Job) -> None:
 def describe_room(draft: Draft, wait: Wait) -> None:
     """Who is giving way, and by when."""
     wait.until = draft.now
-    for job, run in draft.state.flexible.items():
-        if draft.target(job, run) < run.allocation.size:
+    for job in [*draft.state.unsettled, *[job for job in draft.plan.shrinks if job not in draft.state.unsettled]]:
+        if (run := job.run) and draft.target(job, run) < run.allocation.size:
             wait.jobs.append(job)
             wait.until = max(wait.until, run.notice.deadline if run.notice else draft.now + job.request.grace)
 

@@ -18,6 +18,7 @@ from supple.policy.stages import Limit, Place, focus
 FIRST_CALM_SECONDS: Final = 0.25
 CALM_DOUBLINGS: Final = 8
 RECENT_SECONDS: Final = 600.0
+NEXT_SAMPLE_SECONDS: Final = 1.0
 
 
 class Round:
@@ -31,34 +32,35 @@ class Round:
         self._surplus = 0  # the CPUs that they hold above their targets
         self._lent: Space | None = None  # what would be free without that
 
-    def play(self) -> None:
-        draft, asking = self._draft, self._gather()
-        if draft.preempting is None:  # or what comes free would be dealt out, only to be taken back
-            for job, run in asking:
-                self._serve(job, run)
+    def play(self, running: dict[Job, Run]) -> None:
+        draft = self._draft
+        self._gather(running)
+        grows = draft.preempting is None and not draft.is_spent  # or it would only be taken back
+        if grows:
+            for job, run in draft.state.unsettled.items():
+                if run.asked > run.allocation.size:
+                    self._serve(job, run)
             self._divide()
             for share in self._shares:
-                if share.target > share.size:
+                if share.target > share.size and not draft.is_spent:
                     self._raise(share)
         if draft.soon.cpus < 0:
             self._repay()
-        if draft.free.cpus and draft.preempting is None:
+        if grows and draft.free.cpus:
             self._deal_out()
+        if draft.plan.grows and draft.free.cpus and len(running) < len(draft.state.flexible):
+            draft.wake_at(draft.now + NEXT_SAMPLE_SECONDS)
         if draft.making_room:
             describe_room(draft, draft.making_room)
 
-    def _gather(self) -> list[tuple[Job, Run]]:
-        """List the shares, newcomers first, and return the jobs that have asked for more than they hold."""
-        draft, asking = self._draft, []
+    def _gather(self, running: dict[Job, Run]) -> None:
+        draft = self._draft
         for admission in draft.admitted:
             if admission.job.request.malleable:
                 self._shares.append(Share(admission.job, None, admission, admission.size))
-        for job, run in draft.state.flexible.items():
-            if run.asked > run.allocation.size:
-                asking.append((job, run))
-            elif job.request.malleable and not run.asked and not run.ending:
+        for job, run in running.items():
+            if job.request.malleable and not run.asked and not run.ending:
                 self._shares.append(Share(job, run, None, draft.target(job, run)))
-        return asking
 
     def _serve(self, job: Job, run: Run) -> None:
         draft, grower = self._draft, running_grower(job, run)
@@ -88,8 +90,7 @@ class Round:
 
     def _divide_gpus(self, shares: list[Share]) -> None:
         """A job's part of the GPUs bounds its part of the CPUs."""
-        soon = self._draft.soon
-        pool = sum([soon.free(node).gpus for node in soon.machine.nodes.values() if node.usable])
+        pool = self._draft.soon.gpus
         for share in shares:
             share.unit = _gpus_of_a_unit(share.job)
             pool += share.size * share.unit
@@ -105,6 +106,8 @@ class Round:
         if share.admission and job.request.mode != RESTART and not grower.waits:
             grow(draft, grower, share.target, self._place)  # more costs it little later, so it starts now
             self._lent = None
+            if grower.size < share.target:
+                draft.wake_at(draft.now)
         elif (units := self._obtainable(grower, share.target)) and self._pays(share, share.size + units):
             self._obtain(grower, units)
         share.size = grower.size
@@ -201,7 +204,7 @@ class Round:
             if share.run:
                 repay(draft, share.job, share.run, share.target)
         for asked in (False, True) if draft.soon.cpus < 0 else ():
-            for job, run in draft.state.flexible.items():
+            for job, run in draft.state.giving.items():
                 if bool(run.asked) == asked and job not in draft.plan.grows:
                     repay(draft, job, run, kept(job, run))
 

@@ -1,7 +1,9 @@
 """Sizes: waiting jobs come first, then sizes that were asked for, and malleable jobs divide the rest."""
 
+from typing import Final
+
 from supple.core.events import Effect
-from supple.core.job import Job
+from supple.core.job import Job, Run
 from supple.core.machine import NOWHERE, Layout
 from supple.policy.division import Division
 from supple.policy.draft import Draft
@@ -11,6 +13,8 @@ from supple.policy.round import Round
 from supple.policy.space import Fence, kept
 from supple.policy.stages import Limit, Place, Size
 
+SAMPLE: Final = 200
+
 
 class Sharing(Size):
     def __init__(self, division: Division, fairness: Fairness, place: Place, limits: list[Limit]) -> None:
@@ -18,6 +22,7 @@ class Sharing(Size):
         self.fairness = fairness
         self.place = place
         self.limits = limits
+        self._rounds = 0
 
     def at_start(self, draft: Draft, job: Job, fence: Fence | None) -> int:
         """A malleable job is admitted at its smallest, and gets the rest from `adjust`."""
@@ -46,11 +51,24 @@ class Sharing(Size):
 
     def adjust(self, draft: Draft) -> None:
         if draft.state.flexible or (draft.admitted and any(each.job.request.malleable for each in draft.admitted)):
-            Round(draft, self.division, self.fairness, self.place, self.limits).play()
+            Round(draft, self.division, self.fairness, self.place, self.limits).play(self._in_turn(draft))
+
+    def _in_turn(self, draft: Draft) -> dict[Job, Run]:
+        """The running jobs that take part in this round. Of thousands, each round evens out another sample."""
+        state = draft.state
+        if len(state.flexible) <= 2 * SAMPLE:
+            return state.flexible
+        self._rounds += 1
+        return _sample(state.giving, self._rounds) | _sample(state.flexible, self._rounds)
 
     def learn(self, effects: list[Effect], now: float) -> None:
         self.division.learn(effects, now)
         self.fairness.learn(effects, now)
+
+
+def _sample(runs: dict[Job, Run], turn: int) -> dict[Job, Run]:
+    stride = len(runs) // SAMPLE + 1
+    return {job: runs[job] for job in list(runs)[turn % stride :: stride]}
 
 
 def _equal_share(draft: Draft) -> int:
@@ -66,6 +84,6 @@ def _equal_share(draft: Draft) -> int:
 def _donors(draft: Draft) -> list[Donor]:
     return [
         Donor(job, run, draft.target(job, run), kept(job, run))
-        for job, run in draft.state.flexible.items()
+        for job, run in draft.state.giving.items()
         if draft.target(job, run) > kept(job, run)
     ]

@@ -1,10 +1,14 @@
+from typing import Final
+
 from mypy_extensions import mypyc_attr
 
 from supple.core.job import Job, Run
-from supple.core.machine import Layout, Machine, Node, Resources, best_rooms, room, size_of
+from supple.core.machine import NOWHERE, Layout, Machine, Node, Resources, best_rooms, room, size_of
 from supple.core.queue import ANY
 from supple.core.request import Request
 from supple.core.spec import MAX_SIZE
+
+CHOICE: Final = 256  # on a large machine with much room, placement looks at so many more units than it needs
 
 
 @mypyc_attr(acyclic=True)
@@ -42,6 +46,11 @@ class Space:
         self._locate()
         return self.changed.get(node) or node.free
 
+    @property
+    def gpus(self) -> int:
+        self._locate()
+        return self.machine.free_gpus + sum([free.gpus - node.free.gpus for node, free in self.changed.items()])
+
     def move(self, request: Request, old: Layout, new: Layout) -> None:
         """Let a job that holds `old` hold `new` instead."""
         for node, units in new.items():
@@ -59,29 +68,27 @@ class Space:
         enough = within(fence, request, min(enough, self.cpus // request.cpus))
         if enough <= 0 or self.counts(request, fence):
             return max(enough, 0)
-        # On a node that it holds, a job has paid what is due once for each node, so what others found does not bind it.
-        shared = not self.withheld and not (
-            held and (request.node_memory or request.node_gpus) and request.units_per_node > 1
-        )
-        bounds = self._bounds.setdefault(fence.space if fence else None, {})
-        if shared and bounds.get(request.shape, enough) < (1 if held else min(request.smallest, enough)):
+        inside, bounded = fence.space if fence else None, not self.withheld and _is_like_a_newcomer(request, held)
+        bounds = self._bounds.setdefault(inside, {})
+        if bounded and bounds.get(request.shape, enough) < (1 if held else min(request.smallest, enough)):
             return 0
-        rooms = self.search(request, enough, held, fence.space if fence else None, self.machine.pooled)
+        spreads = self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE
+        rooms = self.search(request, held, inside, enough, enough if spreads else ANY)
         total = size_of(rooms)
-        if total < enough and shared and (not held or (not total and request.units_per_node == MAX_SIZE)):
-            bounds[request.shape] = total
-        if total and not (self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE):
-            total = size_of(best_rooms(request, rooms, held))
-        return min(enough, total)
+        if bounded and total < enough:
+            bounds[request.shape] = size_of(self.search(request, NOWHERE, inside, ANY, ANY)) if held else total
+        return min(enough, total if spreads or not total else size_of(best_rooms(request, rooms, held)))
 
     def rooms(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> Layout:
         """Room for further units on the nodes that the job may use together, inside the fence too if there is one."""
-        rooms = self.search(request, enough, held, fence.space if fence else None, False)
+        spreads = self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE
+        ample = enough + CHOICE if spreads and len(self.machine.open) > CHOICE else ANY
+        rooms = self.search(request, held, fence.space if fence else None, enough, ample)
         return rooms if len(rooms) == 1 and request.min_nodes == 1 and not held else best_rooms(request, rooms, held)
 
     def steady_rooms(self, request: Request) -> Layout:
         """The same for the same amounts, in whatever order they came to be free."""
-        rooms = self.search(request, ANY, {}, None, False)
+        rooms = self.search(request, NOWHERE, None, ANY, ANY)
         return best_rooms(request, {node: rooms[node] for node in sorted(rooms, key=_position)}, {})
 
     def room_on(self, request: Request, node: Node, held: int, fence: "Space | None") -> int:
@@ -92,20 +99,22 @@ class Space:
             free = Resources(free.cpus - self.withheld[node], free.memory, free.gpus)
         return room(request, node, free.within(fence.free(node)) if fence else free, held)
 
-    def search(self, request: Request, enough: int, held: Layout, fence: "Space | None", hasty: bool) -> Layout:
-        """It ends at a node that is enough by itself, or if it is hasty, once all that it has found is."""
+    def search(self, request: Request, held: Layout, fence: "Space | None", enough: int, ample: int) -> Layout:
+        """The room on each node, until one is `enough` by itself or together they are `ample`."""
         self._locate()
         rooms: Layout = {}
-        alone = not held and request.min_nodes == 1
-        hasty, total = hasty and request.min_nodes == 1 and request.max_nodes == MAX_SIZE, 0
-        for node in [*self.machine.open, *[node for node in self.changed if not node.free.cpus]]:
-            if units := self.room_on(request, node, held.get(node, 0) if held else 0, fence):
-                if alone and units >= enough:
-                    return {node: units}
-                rooms[node] = units
-                total += units
-                if hasty and total >= enough:
-                    break
+        alone, total = not held and request.min_nodes == 1, 0
+        for full in (False, True):  # then the nodes on which nothing is free yet
+            for node in self.changed if full else self.machine.open:
+                if full and node.free.cpus:
+                    continue
+                if units := self.room_on(request, node, held.get(node, 0) if held else 0, fence):
+                    if alone and units >= enough:
+                        return {node: units}
+                    rooms[node] = units
+                    total += units
+                    if total >= ample:
+                        return rooms
         return rooms
 
     def _locate(self) -> None:
@@ -156,18 +165,23 @@ class Fence:
 class Tally:
     """The room for one job in a space that grows, kept up node by node so that no step searches them all."""
 
-    def __init__(self, request: Request, space: Space) -> None:
+    def __init__(self, request: Request, space: Space, held: Layout, fence: Fence | None) -> None:
         self._request = request
         self._space = space
-        self._rooms = space.search(request, ANY, {}, None, False)
-        self._total = size_of(self._rooms)
+        self._held = held
+        self._fence = fence.space if fence else None
+        self._rooms = space.search(request, held, self._fence, ANY, ANY)
+        self.total = size_of(self._rooms)  # a bound: the job may be unable to use all these nodes together
 
-    def may_fit_after(self, freed: Layout) -> bool:
-        for node in freed:
-            if node.usable and (units := self._space.room_on(self._request, node, 0, None)):
-                self._total += units - self._rooms.get(node, 0)
-                self._rooms[node] = units
-        return self._total >= self._request.smallest and len(self._rooms) >= self._request.min_nodes
+    def update(self, node: Node) -> None:
+        if node.usable and (units := self._space.room_on(self._request, node, self._held.get(node, 0), self._fence)):
+            self.total += units - self._rooms.get(node, 0)
+            self._rooms[node] = units
+
+
+def _is_like_a_newcomer(request: Request, held: Layout) -> bool:
+    """On a node that it holds, a job has paid what is due once for each node, and may fit where a newcomer does not."""
+    return not held or request.units_per_node == 1 or not (request.node_memory or request.node_gpus)
 
 
 def within(fence: Fence | None, request: Request, units: int) -> int:

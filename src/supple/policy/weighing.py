@@ -23,7 +23,6 @@ from supple.policy.stages import Limit, Place, Size, focus, held_back
 
 E_FOLDS_A_DAY: Final = 2.4  # of urgency
 HOLD_SHARE: Final = 0.6  # of its patience, for which a job may wait beside free CPUs
-PER_QUEUED: Final = 0.1
 MOST_LOOKED_AT: Final = 64
 
 
@@ -111,7 +110,7 @@ class Weighing(Easy):
                 units, fence = fenced, reservation.spare
             elif not self._is_worth_delaying(draft, job, units, reservation):
                 return kept_for(reservation, draft, job, units)
-        if wait := self._hold(draft, job, request.smallest):
+        if wait := self._hold(draft, job):
             return wait
         self._provide(draft, job, size, units, fence, guard)
         return None
@@ -149,14 +148,11 @@ class Weighing(Easy):
         gain = gap + self._history.outlook(first).mean
         return delay * self._urgency(draft, first) <= gain * self._urgency(draft, job)
 
-    def _hold(self, draft: Draft, job: Job, units: int) -> Wait | None:
+    def _hold(self, draft: Draft, job: Job) -> Wait | None:
         until = job.ready + HOLD_SHARE * self._order.experience.patience(draft.now)
         if self._headroom is None or draft.now >= until or self._order.priority.tier(job):
             return None
-        seconds = self._history.outlook(job).mean / job.request.slowest_pace(units)
-        queued = 1.0 + PER_QUEUED * draft.state.queue.length  # idle CPUs also delay all those behind it
-        worth = self._urgency(draft, job) * self._history.outlook(job).mean * queued
-        if not self._headroom.is_needed(draft, job, units, seconds, worth):
+        if not self._headroom.is_needed(draft, job, self._history.outlook(job).mean, self._urgency(draft, job)):
             return None
         draft.wake_at(min(until, (draft.now // HOUR + 1) * HOUR))
         return Wait(HEADROOM, [], until)
