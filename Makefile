@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/*.py formats/logs/*.py))
 
-.PHONY: setup bytecode demo test lint bench bench-replay lock
+.PHONY: setup bytecode demo test lint bench bench-replay bench-policies lock
 
 setup: .venv/compiled bytecode
 
@@ -16,7 +16,7 @@ demo: bytecode
 
 test: lint setup
 	$(BIN)/pytest --numprocesses 3
-	SUPPLE_COMPILED=0 $(BIN)/pytest --numprocesses 2 $(addprefix tests/test_,core_properties.py policy.py replay.py)
+	SUPPLE_COMPILED=0 $(BIN)/pytest --numprocesses 2 $(addprefix tests/test_,core_properties.py policy.py adaptive.py terms.py replay.py)
 
 lint: .venv/extras
 	$(BIN)/ruff check .
@@ -24,11 +24,16 @@ lint: .venv/extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: bench-replay .venv-hyperqueue/ready
+bench: bench-replay bench-policies .venv-hyperqueue/ready
 	$(BIN)/python benchmarks/run.py --hyperqueue .venv-hyperqueue/bin/python $(BENCH)
 
 bench-replay: setup
 	$(BIN)/python benchmarks/replay.py $(REPLAY)
+
+bench-policies: setup
+	$(BIN)/python benchmarks/policies.py $(POLICIES)
+	$(BIN)/python benchmarks/passes.py
+	$(BIN)/python benchmarks/truth.py
 
 # Needs uv. The lock holds for every supported Python.
 lock:

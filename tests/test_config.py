@@ -189,3 +189,18 @@ def test_a_sites_own_stage_works_in_a_replay(site, installed, compiled):
 def test_the_docs_show_the_example_as_it_is():
     code = (ROOT / "docs" / "stages.md").read_text().split("```python\n")[1].split("```")[0]
     assert code in (ROOT / "examples" / "site_stages" / "site_stages.py").read_text()
+
+
+def test_the_terms_in_the_docs_work(site):
+    text = (ROOT / "docs" / "terms.md").read_text().split("```toml\n")[1].split("```")[0]
+    site.up(nodes=4, cpus=1, terms=text).run("run", "-A", "physics", "-q", "urgent", "--", "true")
+
+
+def test_esp_with_evolving_jobs_delays_others_only_as_far_as_it_may(tmp_path):
+    def run(bound):
+        (tmp_path / "terms.toml").write_text(f"fairness.job_delay_seconds = {bound}")
+        return simulate("esp-evolving", "--processors", 120, "--config", tmp_path / "terms.toml")["runs"][1]
+
+    strict, free = run(0), run("inf")
+    assert strict["delay_granted_s"] == 0 < free["delay_granted_s"]
+    assert strict["resizes_per_job"] > 0

@@ -7,7 +7,7 @@ from logs import PUBLIC, checked_figures, histories, needs_public, public, refer
 
 pytestmark = needs_public
 
-RESIZING = ("min", "pref", "avg", "adaptive")
+RESIZING = ("min", "pref", "avg", "dbes", "equipartition", "priority", "adaptive")
 
 
 @pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
@@ -32,7 +32,10 @@ def test_the_published_strategies_are_within_5_percent_of_their_references():
 @pytest.mark.parametrize(
     ("policy", "kind"),
     [
-        *((policy, "malleable") for policy in ("fcfs", "easy", "conservative", "easy-plus-plus", *RESIZING)),
+        *(
+            (policy, "malleable")
+            for policy in ("fcfs", "easy", "conservative", "easy-plus-plus", "mc-backfill", *RESIZING)
+        ),
         ("adaptive", "moldable"),
         ("adaptive", "evolving"),
     ],
@@ -44,6 +47,18 @@ def test_the_checker_accepts_the_schedule_and_agrees_with_its_figures(tmp_path, 
     del checked["rigid_mean_wait_s"]
     assert {key: run[key] for key in checked} == pytest.approx(checked)
     assert (run["resizes_per_job"] > 0) == (policy in RESIZING and kind != "moldable")
+
+
+@pytest.mark.parametrize(("share", "slowdown", "turnaround"), [(0, 50.3, 13898), (0.5, 15.5, 10048), (1, 2.8, 8443)])
+def test_adaptive_keeps_its_gains_and_its_bounds(tmp_path, share, slowdown, turnaround):
+    log = public("swf/KTH*")
+    simulate(log, "--malleable", share, "--schedule", tmp_path / "s.csv")
+    easy, ours = (checked_figures(log, tmp_path / f"s.{name}.csv", 100, share) for name in ("easy", "adaptive"))
+    assert ours["mean_bounded_slowdown"] <= slowdown
+    assert ours["mean_turnaround_s"] <= 1.02 * turnaround
+    assert ours["max_wait_s"] <= 1.25 * easy["max_wait_s"]
+    assert ours["resizes_per_job"] <= 8
+    assert ours["rigid_mean_wait_s"] < easy["rigid_mean_wait_s"]
 
 
 # For each log: the options that it lacks, in the order in which it names them, and the jobs that it then has.

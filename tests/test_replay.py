@@ -151,7 +151,8 @@ def test_esp_has_its_published_order_and_makespan():
     with open("esp.swf") as file:
         runs = [int(line.split()[3]) for line in file if not line.startswith(";")]
     assert (len(runs), runs[:10]) == (228, [267, 267, 267, 1432, 1432, 322, 267, 725, 1846, 725])
-    assert simulate("esp")["workload"]["used"] == 230
+    drained = simulate("esp", "--seed", 0, "--exact-limits", "--policy", "easy")
+    assert (drained["workload"]["used"], drained["runs"][0]["makespan_s"]) == (230, 14872)
 
 
 def test_the_same_input_and_seed_give_the_same_bytes_compiled_or_not(tmp_path):

@@ -52,7 +52,8 @@ class State:
     def remove_run(self, job: Job) -> None:
         if job.parent and job.parent.array:
             job.parent.array.running -= 1
-        if self.flexible and self.flexible.pop(job, None):
+        if self.flexible and job in self.flexible:
+            del self.flexible[job]
             self.unsettled.pop(job, None)
             self.giving.pop(job, None)
         self.timeline.discard(job)
