@@ -54,8 +54,9 @@ def compare(name: str, log: Path, processors: int, checker: Path | None, directo
                 checked = json.loads(subprocess.check_output([sys.executable, *map(str, command)]))
                 rigid = f"{checked['rigid_mean_wait_s'] or 0:.0f}"
             print(
-                f"{share:10.0%} {run['policy']:14} {run['mean_bounded_slowdown']:8.2f} {run['mean_turnaround_s']:12.0f} "
-                f"{run['max_wait_s'] / 3600:10.1f} {run['resizes_per_job']:8.1f} {rigid:>13}",
+                f"{share:10.0%} {run['policy']:14} {run['mean_bounded_slowdown']:8.2f} "
+                f"{run['mean_turnaround_s']:12.0f} {run['max_wait_s'] / 3600:10.1f} {run['resizes_per_job']:8.1f} "
+                f"{rigid:>13}",
                 flush=True,
             )
 

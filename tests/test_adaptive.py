@@ -198,3 +198,12 @@ def test_of_more_elastic_jobs_than_a_round_takes_all_give_way_and_all_grow_again
     world.finish(wide)
     world.advance(60)
     assert {size(job) for job in world.running} == {3}
+
+
+def test_an_estimate_keeps_the_work_that_a_reporting_job_does_between_resizes():
+    world = World(terms="priority.brevity = 0")
+    world.submit("-t 10")
+    job = world.submit("-n 2-3 --elastic=workers")
+    world.send(events.Reported(job, 3, 0.1, 100, 1.0))
+    world.submit("-n 2 -t 1")
+    assert 1000 < estimate(world, world.submit("-n 4")).time < 1030

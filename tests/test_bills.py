@@ -123,3 +123,23 @@ def test_a_missed_deadline_shows_in_the_job_and_in_usage(cluster):
     until(lambda: cluster.show(id)["forfeited"])
     assert "in full since it missed a deadline" in cluster.out("show", id)
     assert cluster.json("usage")[0]["no_credit_until"]
+
+
+def test_a_job_pays_for_as_long_as_it_keeps_running_after_a_notice():
+    world = World()
+    job = world.submit("-n 2-4 --elastic=restart --grace 300")
+    world.send(events.Submit(world.request("-n 2")))
+    world.send(events.Schedule())
+    world.now += 299
+    world.rest()
+    assert bill(world, job) == pytest.approx(299 * 3)
+
+
+def test_handing_back_a_little_does_not_put_off_a_deadline():
+    world = World(cpus=8)
+    job = world.submit("-n 1-8 --elastic=managed --grace 300")
+    world.send(events.Submit(world.request("-n 2")))
+    world.send(events.Schedule())
+    world.now += 299
+    world.send(events.Ask(job, 5, inside=True))
+    assert job.run.notice.deadline == 300

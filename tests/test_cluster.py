@@ -121,7 +121,12 @@ def test_a_login_node_runs_no_jobs_unless_told_to(site, probe, answers, allocati
 
 @pytest.mark.parametrize(
     ("config", "message"),
-    [("nodes = -1", "nodes"), ("cores = 4", "unknown field `cores`"), ("nodes 4", "line 1"), ("cpus = 'x'", "cpus")],
+    [
+        ("nodes = -1", "nodes"),
+        ("cores = 4", "there is no setting `cores`"),
+        ("nodes 4", "line 1"),
+        ("cpus = 'x'", "cpus"),
+    ],
 )
 def test_bad_settings_are_refused_and_start_nothing(site, config, message):
     (site.work / "bad.toml").write_text(config)

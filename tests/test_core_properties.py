@@ -15,7 +15,7 @@ from supple.core.machine import room
 from supple.core.plan import BUSY
 from supple.core.queue import Sieve
 from supple.core.spec import DEPENDENCY_KINDS, MODES, WORKERS
-from supple.policy.presets import PRESETS
+from supple.policy.presets import PRESETS, WITHOUT_RESERVATIONS
 
 
 def random_options(rng):
@@ -131,7 +131,7 @@ def drain_everything(world):
 )
 def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
     rng = random.Random(seed)
-    terms = TERMS if seed % 2 else ""
+    terms = (TERMS.partition("reservations")[0] if policy in WITHOUT_RESERVATIONS else TERMS) if seed % 2 else ""
     world = World(rng.randint(2, 4), rng.choice([2, 4, 8]), gpus=rng.choice([0, 2, 4]), policy=policy, terms=terms)
     known = []
     for _ in range(400):

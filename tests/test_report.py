@@ -29,7 +29,7 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
 
 def test_a_job_changes_width_in_the_gantt_chart_and_the_model_is_stated(tmp_path):
     log = swf([(0, 1000, 2, 1000), (215, 215, 1, 215)], 4)
-    supple("simulate", "-", "--policy", "adaptive", "--malleable", 1, "--report", tmp_path / "r.html", input=log)
+    supple("simulate", "-", "--policy", "equipartition", "--malleable", 1, "--report", tmp_path / "r.html", input=log)
     page = Page(tmp_path / "r.html")
     (band,) = (attributes["d"] for _, attributes in page.tags if attributes.get("class", "").startswith("elastic"))
     assert re.findall(r"V(\d+)", band) == ["0", "75", "0", "300"]  # from the top: 4, 3 and 4 of 4, then the floor

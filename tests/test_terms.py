@@ -9,6 +9,7 @@ from world import World, size, sizes
 from supple import UsageError
 from supple.core import events
 from supple.core.job import Array
+from supple.core.queue import Sieve
 
 DAY = 86400
 CLASSES = """
@@ -44,7 +45,7 @@ def test_a_job_that_is_a_week_older_always_ranks_higher(seed):
         world.advance(rng.uniform(0, DAY))
         shape = rng.choice([f"-n {rng.randint(1, 8)}", "-n 1-8 --elastic=workers", "--mem 900"])
         world.submit(f"{shape} -t {rng.randint(1, 9999)} -q {rng.choice(['low', 'urgent'])}", rng.choice(["hog", "a"]))
-    line = list(world.policy.order.line(world.state, world.now))
+    line = list(world.policy.order.line(world.state, world.now, Sieve()))
     assert line != sorted(line, key=lambda job: job.submitted)
     assert all(job.submitted - later.submitted < 7 * DAY for at, job in enumerate(line) for later in line[at:])
 
@@ -286,3 +287,90 @@ def test_with_a_bound_of_zero_no_request_delays_the_first_job_of_another_user(se
         return waiting.started
 
     assert start(True) == pytest.approx(start(False))
+
+
+def test_a_job_in_a_reservation_is_not_preempted_for_one_that_could_not_use_it():
+    world = World(nodes=2, terms=CLASSES + reservation("nodes = 'n2'"))
+    world.submit("-n 4 -t 600")
+    world.advance(3600)
+    own = world.submit("-n 4 -t 30 -q low --reservation course")
+    world.submit("-n 4 -t 5 -q urgent")
+    assert sizes(own) == [4]
+
+
+def test_elastic_jobs_in_a_reservation_come_to_rest_beside_others():
+    world = World(nodes=2, terms=reservation("cpus = 2"))
+    world.advance(3600)
+    world.submit("-n 2 -t 1", "bob")
+    world.submit("-n 1-7 --elastic=workers -t 30 --reservation course --mem 600", array=Array([range(2)], 0))
+    others = [world.submit("-n 3 -t 30", "bob") for _ in range(2)]
+    world.advance(60)
+    assert any(job.run for job in others)
+    assert all(len(job.sizes) < 8 for job in world.running)
+
+
+def test_only_reservations_at_the_same_time_add_up():
+    later = reservation("cpus = 3").replace("course", "later").replace("01T", "02T")
+    assert World(cpus=8, terms=f"{reservation('cpus = 3')}\n{later}").submit("-n 5").run
+
+
+def test_a_prediction_lets_no_job_into_a_reservation():
+    world = World(policy="easy-plus-plus", terms=reservation())
+    for _ in range(2):
+        world.submit("-t 0:10")
+        world.advance(10)
+    assert not world.submit("-n 4 -t 600").run
+
+
+def test_no_more_is_preempted_than_the_users_limit_can_use():
+    world = World(cpus=8, terms=f"users.bob.max_jobs = 1\n{CLASSES}")
+    low = [world.submit("-q low") for _ in range(8)]
+    world.submit("-q urgent", "bob", array=Array([range(8)], 0))
+    assert sum(len(job.sizes) > 1 for job in low) == 1
+
+
+def test_a_lower_class_does_not_preempt_its_way_past_a_higher_one():
+    world = World(terms=f"{CLASSES}middle = {{ level = 0.5, preempts = true }}")
+    for options in ("-n 2 -t 10", "-n 2 -q low -t 10"):
+        world.submit(options)
+    urgent = world.submit("-n 4 -q urgent -t 1")
+    world.submit("-n 2 -q middle -t 6000")
+    world.advance(600)
+    assert urgent.started == 600
+
+
+@pytest.mark.parametrize("policy", ["easy", "adaptive"])
+def test_others_wait_for_an_exclusive_job_only_while_it_waits_for_room(policy):
+    world = World(cpus=8, policy=policy, terms="classes.z.exclusive = true\nusers.bob.max_jobs = 1")
+    world.submit("-n 7 -t 1")
+    small, _ = world.submit("-n 2 -t 1"), world.submit("-n 2 -q z -t 600", "bob")
+    assert not world.submit("-t 0:01").run
+    world.advance(60)
+    assert small.started == 60
+    world.submit("-q z", "bob")
+    assert world.submit("").run
+
+
+def test_a_users_small_jobs_do_not_starve_a_wide_one_under_the_limit():
+    world = World(cpus=16, terms="limits.max_cpus = 4")
+    world.submit("-t 5")
+    wide = world.submit("-n 4 -t 5")
+    world.submit("-t 10", array=Array([range(1000)], 0))
+    world.advance(300)
+    assert wide.started == 300
+
+
+def test_jobs_that_a_limit_keeps_back_hide_nobody_from_the_bounds_on_delay():
+    world = World(cpus=6, policy="equipartition", terms="users = { cy.max_jobs = 1, bob.undelayable = true }")
+    evolving = world.submit("-n 1-3 --prefer 1 --evolving -t 20")
+    for options in ["-n 3 -t 10"] + ["-t 1"] * 9:
+        world.submit(options, "cy")
+    world.submit("-n 4 -t 5", "bob")
+    world.send(events.Ask(evolving, 3, inside=True))
+    world.rest()
+    assert size(evolving) == 2
+
+
+def test_a_long_grace_is_no_way_round_a_limit():
+    with pytest.raises(UsageError, match="--grace may be at most 300"):
+        World(terms="limits.max_cpus = 2").submit("-n 1-4 --elastic=managed --grace 9999")

@@ -15,6 +15,7 @@ from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTA
 from supple.protocol import calls
 
 MEASURE_SECONDS = 0.2
+LEAST_PROGRESS = 1e-12
 
 
 class Commands:
@@ -83,7 +84,7 @@ class Commands:
             work.mark = None
         elif mark is None or mark.notices != run.notices or call.progress < mark.progress:
             work.mark = Mark(now, call.progress, run.notices)
-        elif mark.reports and call.progress > mark.progress and now - mark.time >= MEASURE_SECONDS:
+        elif mark.reports and call.progress > mark.progress + LEAST_PROGRESS and now - mark.time >= MEASURE_SECONDS:
             done, work.mark = call.progress - mark.progress, Mark(now, call.progress, run.notices)
             self._ledger.apply(events.Reported(entry.job, run.target, done, now - mark.time, 1 - call.progress), now)
         else:

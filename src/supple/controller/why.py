@@ -195,6 +195,11 @@ def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:
         why.advice = "A shorter time limit (-t), or a range of sizes with --elastic, makes a job easier to start."
     elif wait.kind not in (BUSY, RESERVED):
         why.message = f"That lasts until {by}." if by else ""
+        if wait.kind == LIMITED and not (by or wait.jobs):
+            why.waiting_helps, why.advice = (
+                False,
+                "The terms have changed since it was submitted; cancel it, and ask for less.",
+            )
         if limit := _limit_advice(why, wait):
             why.advice = f"With {limit} it could start now."
     elif wait.kind == RESERVED:

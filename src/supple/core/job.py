@@ -80,6 +80,7 @@ class Run:
         "notice",
         "notices",
         "pace",
+        "paused",
     )
 
     def __init__(self, allocation: Allocation) -> None:
@@ -90,6 +91,7 @@ class Run:
         self.asking = False  # that request awaits its answer
         self.growable = True
         self.ending = ""  # the state that it will have once its processes are gone
+        self.paused = inf  # since when it has had no process, between two runs in restart mode
         self.pace = 1.0
         self.clock_used = 0.0
         self.clock_since = inf  # infinite while the clock is paused

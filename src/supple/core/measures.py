@@ -40,13 +40,10 @@ class Measures:
         if len(self.reports) > 1:
             self.serial = _fit(self.reports)
 
-    def end_resize(self, time: float) -> float:
-        """Returns how long it took."""
-        if self.noticed < 0:
-            return 0.0
-        seconds, self.noticed = max(time - self.noticed, 0.0), -1.0
-        self.cost = seconds if self.cost < 0 else (self.cost + seconds) / 2
-        return seconds
+    def end_resize(self, time: float) -> None:
+        if self.noticed >= 0:
+            seconds, self.noticed = max(time - self.noticed, 0.0), -1.0
+            self.cost = seconds if self.cost < 0 else (self.cost + seconds) / 2
 
 
 def serial_share(measures: Measures | None, preferred: int) -> float:

@@ -42,7 +42,7 @@ class Request:
             self.exclude,
         )
         self.least_cpus = spec.smallest * spec.cpus
-        self.malleable = bool(spec.mode) and not spec.evolving and spec.smallest < spec.largest
+        self.malleable = spec.malleable
         self.plain = (  # any free CPU will do for a unit
             (spec.cpus, spec.min_nodes, spec.max_nodes) == (1, 1, MAX_SIZE)
             and spec.units_per_node >= spec.largest

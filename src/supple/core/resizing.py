@@ -58,7 +58,9 @@ class Resizing:
             run.allocation.shrink(self.state.machine, notice.size)
             record_size(job, run, now, notice.cause)
         self.state.refile(job, run)
-        if job.measures and job.request.mode != RESTART:
+        if job.request.mode == RESTART:
+            run.paused = now
+        elif job.measures:
             job.measures.end_resize(now)
         self.state.effects.append(Changed(job))
         return matters
@@ -80,9 +82,10 @@ class Resizing:
             self.state.retime(job, run, now)
             self.state.effects.append(Changed(job))
             if job.measures and job.request.mode == RESTART:
-                pause = job.measures.end_resize(time)
+                job.measures.end_resize(time)
                 if self.state.usage and not run.asked:
-                    self.state.usage.waive(job, pause, now)
+                    self.state.usage.waive(job, max(time - run.paused, 0.0), now)
+                run.paused = inf
 
     def take_report(self, event: Reported) -> bool:
         """Returns whether that could change a plan."""
@@ -102,7 +105,7 @@ class Resizing:
                 run.notice.deadline = inf
                 self.state.effects.append(Overdue(job))
                 # A job that asks for no grace gives way at once, which is all that it has promised.
-                if self.state.usage and run.target < run.allocation.size and job.request.grace:
+                if self.state.usage and run.target < run.allocation.size and job.request.grace and not run.ending:
                     self.state.usage.forfeit(job, now)
 
     @property
@@ -114,7 +117,10 @@ class Resizing:
         return first
 
     def _notify(self, job: Job, run: Run, size: int, cause: str, now: float) -> None:
-        run.notice = Notice(size, cause, now + job.request.grace)
+        deadline = now + job.request.grace
+        if run.notice and run.target < run.allocation.size:  # a further notice does not put off a shrink
+            deadline = now if run.notice.deadline == inf else min(run.notice.deadline, deadline)
+        run.notice = Notice(size, cause, deadline)
         run.notices += 1
         self.state.refile(job, run)
         measures = _measures(job)

@@ -51,6 +51,10 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     reservation: str = ""
     requeue: bool | None = None  # it may be stopped for a higher class, and run again; None leaves it to its class
 
+    @property
+    def malleable(self) -> bool:
+        return bool(self.mode) and not self.evolving and self.smallest < self.largest
+
     def describe_sizes(self) -> str:
         if self.choices:
             return ",".join(map(str, self.choices))

@@ -133,7 +133,10 @@ class Terms(Table):
             spec = _on_nodes(_within_time(spec, f"partition {partition}", area), f"partition {partition}", area.nodes)
         if window:
             spec = _on_nodes(spec, f"reservation {spec.reservation}", window.nodes)
-        return _within_limits(spec, user, self.limits_of(user))
+        limits, most = self.limits_of(user), self.billing.max_grace_seconds
+        if spec.malleable and spec.grace > most and (limits.max_cpus or limits.max_gpus):
+            raise UsageError(f"an elastic job may grow past its user's limits, so its --grace may be at most {most:g}")
+        return _within_limits(spec, user, limits)
 
 
 T = TypeVar("T", bound=Offer)

@@ -63,6 +63,7 @@ class Draft:
         self.admitted: list[Admission] = []  # starting now, or once others have shrunk
         self.tasks: dict[Job, int] = {}  # how many of those belong to each array
         self.making_room: Wait | None = None  # shared by all the jobs for which others are to shrink
+        self.claimed: list[Job] = []  # each start for which others are being stopped
         self.preempting: Job | None = None  # the first job for which others are being stopped
 
         # What the limits leave to the job in hand.
@@ -125,6 +126,14 @@ class Draft:
         else:
             self.promise(size * job.request.cpus, fence)
         self.admitted.append(Admission(job, size, layout, self.now + job.request.expected_run(size), starts))
+        self._count_task(job)
+
+    def claim(self, job: Job) -> None:
+        self.preempting = self.preempting or job
+        self.claimed.append(job)
+        self._count_task(job)
+
+    def _count_task(self, job: Job) -> None:
         array = job.parent or job
         if array.array:
             self.tasks[array] = self.tasks.get(array, 0) + 1

@@ -9,23 +9,25 @@ from typing import Final
 from supple.core import terms
 from supple.core.events import Effect, Finished, Resize, Start
 from supple.core.job import Job
+from supple.core.queue import Sieve
 from supple.policy.draft import Draft
 from supple.policy.growth import Grower
 from supple.policy.profile import Profile, committed
-from supple.policy.stages import Order, Stage
+from supple.policy.stages import Limit, Order, Stage, focus, held_back
 
 PLANNED_JOBS: Final = 5
-MOST_LOOKED_AT: Final = 100
+MOST_LOOKED_AT: Final = 500
 
 
 class Fairness(Stage):
-    def __init__(self, bounds: terms.Fairness, undelayable: set[str], order: Order) -> None:
+    def __init__(self, bounds: terms.Fairness, undelayable: set[str], order: Order, limits: list[Limit]) -> None:
         self._job_bound: float = inf if bounds.job_delay_seconds is None else bounds.job_delay_seconds
         self._user_bound: float = inf if bounds.user_delay_seconds is None else bounds.user_delay_seconds
         self._interval: float = bounds.interval_seconds
         self._decay: float = bounds.decay
         self._undelayable = undelayable
         self._order = order
+        self._limits = limits
         self._of_job: dict[Job, float] = {}
         self._of_user: dict[str, float] = {}
         self._period = 0  # the interval that those are of
@@ -34,8 +36,9 @@ class Fairness(Stage):
 
     def grant(self, draft: Draft, grower: Grower, units: int) -> int:
         """The most of those units that the limits and the bounds allow. The delays count once it has them."""
-        job = grower.job
-        trial, low, units = Trial(draft, job, self._first(draft)), 0, min(units, draft.ceiling // job.request.cpus)
+        job, first = grower.job, self._first(draft)
+        focus(draft, job, self._limits)
+        trial, low, units = Trial(draft, job, first), 0, min(units, draft.ceiling // job.request.cpus)
         while low < units and trial.matters:
             middle = (low + units + 1) // 2
             if self._allows(trial.delays(middle), draft.now):
@@ -83,10 +86,12 @@ class Fairness(Stage):
         return True
 
     def _first(self, draft: Draft) -> list[Job]:
-        admitted, first = {admission.job for admission in draft.admitted}, []
-        for looked_at, job in enumerate(self._order.line(draft.state, draft.now)):
-            waits = job not in admitted or job.waiting > draft.tasks.get(job, 1)
-            if waits and draft.state.machine.usable_for(job.request):
+        """Of the jobs that wait only for room."""
+        admitted, first, sieve = {admission.job for admission in draft.admitted}, [], Sieve()
+        for looked_at, job in enumerate(self._order.line(draft.state, draft.now, sieve)):
+            if not draft.state.machine.usable_for(job.request) or held_back(draft, job, self._limits):
+                sieve.closed.add(job.request)
+            elif job not in admitted or job.waiting > draft.tasks.get(job, 1):
                 first.append(job)
             if len(first) == PLANNED_JOBS or looked_at > len(admitted) + MOST_LOOKED_AT:
                 break

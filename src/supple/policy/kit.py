@@ -45,13 +45,13 @@ class Kit:
             self.limits.append(UserLimits(terms))
         if terms.reservations:
             self.limits.append(Windows(terms.reservations))
-        if exclusive := {name for name, service in terms.classes.items() if service.exclusive}:
-            self.limits.append(Exclusion(exclusive))
         for stage in self.own.values():
             if isinstance(stage, Limit):
                 self.limits.append(stage)
             elif isinstance(stage, Place):
                 self.place = stage
+        if exclusive := {name for name, service in terms.classes.items() if service.exclusive}:
+            self.limits.append(Exclusion(exclusive, list(self.limits)))
 
     def priority(self, weights: dict[str, float]) -> Priority:
         terms = self.terms
@@ -76,7 +76,7 @@ class Kit:
 
     def fairness(self, order: Order) -> Fairness:
         undelayable = {name for name, user in self.terms.users.items() if user.undelayable}
-        self._fairness = Fairness(self.terms.fairness, undelayable, order)
+        self._fairness = Fairness(self.terms.fairness, undelayable, order, self.limits)
         return self._fairness
 
     def sharing(self, division: Division, order: Order) -> Sharing:

@@ -11,7 +11,7 @@ from supple.core.queue import ANY
 from supple.core.request import Request
 from supple.policy.draft import Draft
 from supple.policy.space import kept
-from supple.policy.stages import Limit
+from supple.policy.stages import Limit, focus, held_back
 
 
 class Holding:
@@ -21,6 +21,7 @@ class Holding:
         self.jobs: list[Job] = []
         self.cpus = 0
         self.gpus = 0
+        self.first: dict[str, Job] = {}  # by noun, its oldest job that waits for its others to give some back
         self.max_jobs: int = limits.max_jobs or ANY
         self.max_cpus: int = limits.max_cpus or ANY
         self.max_gpus: int = ANY if limits.max_gpus is None else limits.max_gpus
@@ -33,6 +34,7 @@ class UserLimits(Limit):
         self._draft: Draft | None = None  # that for which the holdings are
         self._holdings: dict[str, Holding] = {}
         self._counted = 0  # of its admissions
+        self._claims = 0
 
     def narrow(self, draft: Draft, job: Job) -> None:
         holding, request = self._holding(draft, job.user), job.request
@@ -54,21 +56,28 @@ class UserLimits(Limit):
             ("CPUs", holding.cpus, request.least_cpus, holding.max_cpus),
             ("GPUs", holding.gpus, _most_gpus(request, request.smallest), holding.max_gpus),
         ):
+            first = holding.first.get(noun)
             if needed and held + needed > most:
+                if needed <= most and (first is None or job.turn < first.turn):
+                    holding.first[noun] = job
                 message = f"User {job.user} may have {most} {noun} and has {held}; this job needs {needed}."
                 return Wait(LIMITED, holding.jobs if needed <= most else [], message=message)
+            if needed and first and first.turn < job.turn:  # or small jobs could keep the user at the limit for ever
+                return Wait(LIMITED, [first], message=f"Job {first.id} comes first under the user's limit on {noun}.")
         return None
 
     def _holding(self, draft: Draft, user: str) -> Holding:
         if draft is not self._draft:
-            self._draft, self._holdings, self._counted = draft, {}, 0
+            self._draft, self._holdings, self._counted, self._claims = draft, {}, 0, 0
             for job in draft.state.timeline.jobs:
                 if job.run:
                     size = kept(job, job.run) if job.request.malleable else job.run.allocation.size
                     self._add(job, size, job.run.allocation.gpu_count(size))
         for admission in draft.admitted[self._counted :]:
             self._add(admission.job, admission.size, _most_gpus(admission.job.request, admission.size))
-        self._counted = len(draft.admitted)
+        for job in draft.claimed[self._claims :]:
+            self._add(job, job.request.smallest, _most_gpus(job.request, job.request.smallest))
+        self._counted, self._claims = len(draft.admitted), len(draft.claimed)
         return self._of(user)
 
     def _add(self, job: Job, size: int, gpus: int) -> None:
@@ -106,13 +115,11 @@ class Windows(Limit):
         self._windows = {name: Window(name, reservation) for name, reservation in reservations.items()}
 
     def narrow(self, draft: Draft, job: Job) -> None:
-        nodes = draft.state.machine.nodes
-        for window in self._in_the_way(draft, job):
+        windows = self._in_the_way(draft, job)
+        for window in windows:
             draft.wake_at(window.end)
-            inside = _held_inside(draft, window)
-            for node in [nodes[name] for name in window.nodes if name in nodes] if window.nodes else nodes.values():
-                unused = max(min(window.cpus, node.total.cpus) - inside.get(node, 0), 0)
-                draft.withheld[node] = draft.withheld.get(node, 0) + unused
+        for node, cpus in _peak(draft, windows, [_held_inside(draft, window) for window in windows]).items():
+            draft.withheld[node] = draft.withheld.get(node, 0) + cpus
 
     def check(self, draft: Draft, job: Job) -> Wait | None:
         own = self._windows.get(job.request.reservation)
@@ -134,7 +141,7 @@ class Windows(Limit):
 
     def _in_the_way(self, draft: Draft, job: Job) -> list[Window]:
         request = job.request
-        end = draft.state.timeline.times.get(job, draft.now + request.expected_run(request.smallest))
+        end = draft.state.timeline.times.get(job, draft.now + request.limit / request.slowest_pace(request.smallest))
         return [
             window
             for window in self._windows.values()
@@ -152,14 +159,24 @@ def _held_inside(draft: Draft, window: Window) -> dict[Node, int]:
     return held
 
 
+def _peak(draft: Draft, windows: list[Window], inside: list[dict[Node, int]]) -> dict[Node, int]:
+    """The most CPUs of each node that the windows keep unused at any one time."""
+    nodes, peak = draft.state.machine.nodes, dict[Node, int]()
+    for moment in {window.start for window in windows}:
+        unused: dict[Node, int] = {}
+        for window, held in zip(windows, inside, strict=True):
+            for name in (window.nodes or nodes) if window.start <= moment < window.end else ():
+                if node := nodes.get(name):
+                    unused[node] = unused.get(node, 0) + max(min(window.cpus, node.total.cpus) - held.get(node, 0), 0)
+        peak |= {node: max(cpus, peak.get(node, 0)) for node, cpus in unused.items()}
+    return peak
+
+
 def _fits_beside(draft: Draft, job: Job, windows: list[Window]) -> bool:
     """If no other job ran."""
-    rooms, taken = {}, dict[str, int]()
-    for window in windows:
-        for name in window.nodes or draft.state.machine.nodes:
-            taken[name] = taken.get(name, 0) + window.cpus
-    for name, node in draft.state.machine.nodes.items():
-        left = Resources(node.total.cpus - taken.get(name, 0), node.total.memory, node.total.gpus)
+    rooms, taken = {}, _peak(draft, windows, [{} for _ in windows])
+    for node in draft.state.machine.nodes.values():
+        left = Resources(node.total.cpus - taken.get(node, 0), node.total.memory, node.total.gpus)
         if node.usable and (units := room(job.request, node, left, 0)):
             rooms[node] = units
     return size_of(best_rooms(job.request, rooms, NOWHERE)) >= job.request.smallest
@@ -170,18 +187,20 @@ def _start(window: Window) -> float:
 
 
 class Exclusion(Limit):
-    """While a job of an exclusive class waits, no other starts."""
+    """While a job of an exclusive class waits only for room, no other starts outside a reservation."""
 
-    def __init__(self, classes: set[str]) -> None:
+    def __init__(self, classes: set[str], others: list[Limit]) -> None:
         self._classes = classes
+        self._others = others
         self._waiting: dict[Job, None] = {}
 
     def check(self, draft: Draft, job: Job) -> Wait | None:
-        if job.request.service in self._classes:
+        if not self._waiting or job.request.service in self._classes or job.request.reservation:
             return None
         for other in self._waiting:
-            if draft.state.machine.usable_for(other.request):
+            if draft.state.machine.usable_for(other.request) and held_back(draft, other, self._others) is None:
                 return Wait(LIMITED, [other], inf, 0.0, f"Nothing else starts while job {other.id} waits.")
+        focus(draft, job, self._others)
         return None
 
     def learn(self, effects: list[Effect], now: float) -> None:

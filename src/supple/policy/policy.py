@@ -4,7 +4,7 @@ from typing import Final
 
 from supple.core.events import Accepted, Effect, Start
 from supple.core.job import Job
-from supple.core.plan import BUSY, PREEMPTING, SHRINKING, THROTTLED, UNAVAILABLE, Plan, Planner, Wait
+from supple.core.plan import BUSY, LIMITED, PREEMPTING, SHRINKING, THROTTLED, UNAVAILABLE, Plan, Planner, Wait
 from supple.core.queue import ANY
 from supple.core.request import Request
 from supple.core.state import State
@@ -54,6 +54,8 @@ class Policy(Planner):
         self._walk(draft, None)
         self.order.finish(draft)
         draft.plan.limited_users = draft.sieve.users
+        if len(self.limits) > 1 and _frees_others(draft.plan):
+            draft.wake_at(now)
         try:
             self.size.adjust(draft)
         except Exception as error:  # jobs must go on starting, even if none can grow
@@ -116,9 +118,19 @@ class Policy(Planner):
                 return
             if wait := self.admit.consider(draft, job, self.size):
                 draft.plan.waits.setdefault(job, wait)
-                if wait.kind != PREEMPTING and not self.admit.looks_on(draft):
+                if wait.kind == PREEMPTING:
+                    continue
+                if not self.admit.looks_on(draft):
                     draft.sieve.closed.add(job.request)
                 draft.refused += wait.kind != UNAVAILABLE  # or jobs for a drained node could idle all the others
                 return
             if draft.reach.cpus == 0 and not self.admit.needs_no_room(job):
                 return
+
+
+def _frees_others(plan: Plan) -> bool:
+    """Whether it starts a job behind which a limit has kept others waiting."""
+    starting = {job for job, _ in plan.starts}
+    return any(
+        wait.kind == LIMITED and len(wait.jobs) == 1 and wait.jobs[0] in starting for wait in plan.waits.values()
+    )

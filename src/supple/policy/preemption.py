@@ -33,14 +33,14 @@ class Preempting(Admit):
             return wait
         if draft.preempting is None or self._space is None:
             self._space = _without_the_ending(draft)
-        array, claims = (job.parent or job).array, 0
-        most = min(job.waiting, array.throttle - array.running) if array and array.throttle else job.waiting
-        while claims < most - draft.tasks.get(job, 0) and self._claim(draft, job, self._space):
-            claims += 1
         draft.sieve.cpus = ANY  # a wider job of such a class may follow
-        if not claims:
+        outranked = draft.blocked not in (None, draft.preempting) and self._level(draft.blocked or job) > self._level(
+            job
+        )
+        if outranked or not self._claim(draft, job, self._space):
             return wait
-        draft.preempting, self._owed[job] = draft.preempting or job, claims
+        draft.claim(job)
+        self._owed[job] = draft.tasks.get(job, 1)
         going = [other for other in draft.state.timeline.jobs if other.run and other.run.ending]
         going += draft.plan.requeues or ()
         return Wait(PREEMPTING, going, draft.now + max([other.request.grace for other in going], default=0.0))
@@ -81,16 +81,20 @@ class Preempting(Admit):
         return True
 
     def _candidates(self, draft: Draft, job: Job) -> list[Job]:
-        level, chosen = self._levels[job.request.service], draft.plan.requeues or {}
+        """What a job in another reservation gave up would be kept for that reservation."""
+        level, chosen = self._level(job), draft.plan.requeues or {}
         return [
             other
             for other in draft.state.timeline.jobs
             if other.request.requeue and other.run and not other.run.ending and other not in chosen
-            if self._levels.get(other.request.service, 0.0) < level
+            if self._level(other) < level and other.request.reservation in ("", job.request.reservation)
         ]
 
     def _dearness(self, job: Job) -> tuple[float, float, int]:
-        return self._levels.get(job.request.service, 0.0), -(job.started or 0.0), -job.number
+        return self._level(job), -(job.started or 0.0), -job.number
+
+    def _level(self, job: Job) -> float:
+        return self._levels.get(job.request.service, 0.0)
 
 
 def _without_the_ending(draft: Draft) -> Space:

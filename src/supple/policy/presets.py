@@ -23,6 +23,9 @@ from supple.policy.rules import Avg, Min, Pref, Rule
 from supple.policy.stages import Admit, Forecast, Order
 from supple.policy.weighing import OverdueFirst, Weighing
 
+# These could keep a reservation's own job waiting behind others.
+WITHOUT_RESERVATIONS: Final = ("fcfs", "conservative", "mc-backfill", "dbes")
+
 # In days of waiting.
 WEIGHTS: Final = {
     "expansion": 1.0,
@@ -141,4 +144,6 @@ PRESETS: Final = {
 def build(terms: Terms, experience: Experience | None = None) -> Policy:
     if terms.policy not in PRESETS:
         raise UsageError(f"there is no policy {terms.policy!r}; the policies are {', '.join(PRESETS)}")
+    if terms.reservations and terms.policy in WITHOUT_RESERVATIONS:
+        raise UsageError(f"the policy {terms.policy} cannot keep advance reservations; choose another, such as easy")
     return PRESETS[terms.policy].make(Kit(terms, experience))

@@ -13,6 +13,7 @@ from supple.core.core import Core
 from supple.core.job import Array, Job, Notice, Run
 from supple.core.machine import Node
 from supple.core.measures import Measures
+from supple.core.queue import Sieve
 from supple.core.state import State
 from supple.core.timeline import Timeline
 from supple.policy.history import History, Odometer, reported_seconds, speed
@@ -49,6 +50,7 @@ class Preview:
         self._core = Core(state, policy)
         self._now = now
         self._agenda = Timeline()  # the jobs that end before their limits
+        self._work: dict[Job, float] = {}  # all that each running job will do
 
     def until_start(self, job: Job, index: int | None) -> Estimate:
         state, effort = self._state, 0
@@ -87,12 +89,16 @@ class Preview:
             if job.run.notice:
                 self._core.handle(events.Settled(job), self._now)
             self._core.handle(events.Began(job, self._now), self._now)
-            left = _seconds_left(self._policy.experience.history, job, self._now)
+            done = Odometer().read(job, self._now)
+            if job not in self._work:
+                self._work[job] = done + _seconds_left(self._policy.experience.history, job, self._now)
+            left = max(self._work[job] - done, 0.0)
             if left < inf:
                 self._agenda.set(job, self._now + left / speed(job, job.run.allocation.size))
 
     def _end(self, job: Job) -> None:
         self._agenda.discard(job)
+        self._work.pop(job, None)
         self._core.handle(events.Ended(job, self._now), self._now)
 
 
@@ -112,7 +118,7 @@ def _by_work(policy: Policy, state: State, job: Job, index: int | None, now: flo
             left = min(_seconds_left(history, other, now), state.timeline.times[other] - now)
             work += left * other.run.allocation.size * other.request.cpus
     each: dict[object, float] = {}
-    for other in policy.order.line(state, now):
+    for other in policy.order.line(state, now, Sieve()):
         request = other.request
         if request not in each:
             each[request] = min(_seconds_left(history, other, now), request.limit) * request.preferred * request.cpus
@@ -134,7 +140,7 @@ def _relevant(policy: Policy, state: State, job: Job, now: float) -> list[Job] |
     if len(state.jobs) - state.running <= MOST_COPIED:
         return list(state.jobs.values())
     found = list(state.timeline.jobs)
-    for position, other in enumerate(policy.order.line(state, now)):
+    for position, other in enumerate(policy.order.line(state, now, Sieve())):
         if position == MOST_COPIED:
             break
         found.append(other)

@@ -125,9 +125,9 @@ class Ranking(Order):
         if self._faults:
             self._faults = {}
 
-    def line(self, state: State, now: float) -> Iterator[Job]:
+    def line(self, state: State, now: float, sieve: Sieve) -> Iterator[Job]:
         self._catch_up(state, now)
-        return self.by_priority.walk(Sieve())
+        return self.by_priority.walk(sieve)
 
     def _catch_up(self, state: State, now: float) -> None:
         queue = state.queue

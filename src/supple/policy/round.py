@@ -130,6 +130,8 @@ class Round:
     def _grower(self, share: Share, size: int) -> Grower | None:
         """None if the job should not grow towards that size now."""
         job = share.job
+        if job.request.reservation and self._draft.making_room:  # it could take what another is giving up for others
+            return None
         if share.grower is None and share.admission:
             share.grower = starting_grower(share.admission)
         elif share.grower is None and share.run and self._pays(share, size) and job not in self._draft.plan.shrinks:

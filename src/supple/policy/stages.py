@@ -58,9 +58,9 @@ class Order(Stage):
     def finish(self, draft: Draft) -> None:
         """The walk of a real pass is over, perhaps before its end."""
 
-    def line(self, state: State, now: float) -> Iterator[Job]:
+    def line(self, state: State, now: float, sieve: Sieve) -> Iterator[Job]:
         """The whole queue, as it stands outside a pass."""
-        return state.queue.walk(Sieve())
+        return state.queue.walk(sieve)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
