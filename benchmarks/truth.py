@@ -19,13 +19,16 @@ from supple.sim.generators import ESP_FULL_MACHINE, esp, esp_terms
 from supple.sim.replay import Replay
 
 NODES, CPUS = 4, 32
+GAP = 0.02  # seconds; real submissions are never simultaneous
 
 
 def scaled_jobs(factor: float) -> list:
     """A live cluster is one user's, so only the jobs for the whole machine are told apart, for their class."""
     jobs = sorted(esp(NODES * CPUS, 1, throughput=False).jobs, key=lambda job: job.submit)
+    last = -GAP
     for job in jobs:
-        job.submit, job.run, job.limit = job.submit / factor, job.run / factor, float(ceil(job.limit / factor))
+        job.submit = last = max(job.submit / factor, last + GAP)
+        job.run, job.limit = job.run / factor, float(ceil(job.limit / factor))
         job.user = job.user if job.user == ESP_FULL_MACHINE else ""
     return jobs
 

@@ -30,6 +30,13 @@ CLASSES = "[classes]\nlow.requeue = true\nurgent = { level = 1, preempts = true 
         ("reservations.a = { start = 2030-01-02 }", "reservations.a lacks `end`"),
         ("reservations.a = { start = 2030-01-02, end = 2030-01-01 }", "must end after it starts"),
         ("reservations.a = { start = '1/2/30', end = 2030-01-01 }", "write a date and time such as"),
+        ("policy = 'easy'\nclasses.a.level = 1", "the policy easy has no priorities, so it would ignore classes.a"),
+        ("classes.a.preempts = True", "line 1, column 22), 'classes.a.preempts = True'. Text needs quotes"),
+        (
+            "reservations.a = { start = 2030-01-01, end = 2030-01-03 }\n"
+            "reservations.b = { start = 2030-01-02, end = 2030-01-04 }",
+            "the reservations a and b claim the same CPUs",
+        ),
         ("stages = ['mine']", "no package has an entry point 'mine'"),
     ],
 )
@@ -40,16 +47,23 @@ def test_terms_that_do_not_work_are_refused_by_name_and_start_nothing(site, text
 
 
 def test_terms_change_while_jobs_run_and_outlast_a_crash(site):
-    site.up(terms="limits.max_jobs = 1")
+    site.up(terms="limits.max_jobs = '1'")
     _, running = site.start()
     waiting = site.submit("", "true")
     kill(site.controller())
     site.run("up")
     why = site.json("why", waiting)
     assert (why["reason"], site.show(waiting)["reason"]) == ("limit", "limit")
-    assert "may have 1 running jobs and has 1" in why["message"]
+    assert "on running jobs for user" in why["message"]
     site.up(terms="policy = 'EASY++'").run("wait", waiting)
     assert (running("1 + 1"), site.json("status")["policy"]) == (2, "easy-plus-plus")
+
+
+def test_a_job_that_new_terms_rule_out_is_not_told_to_wait(site):
+    id = site.up().submit("-H -n 4")
+    site.up(terms="limits.max_cpus = 2\nreservations.old = { start = 2020-01-01, end = 2020-01-02 }").run("release", id)
+    assert site.json("why", id)["waiting_helps"] is False
+    assert "reservation old ended at" in site.error("submit", "--reservation", "old", "--", "true")
 
 
 def test_a_job_is_told_its_partition_account_and_class(site):
@@ -147,15 +161,27 @@ def test_a_replay_follows_the_terms(tmp_path):
     assert (result["runs"][0]["resizes_per_job"], result["runs"][0]["mean_wait_s"]) == (0, 0)
 
 
+FAULTY_STAGES = """
+from supple.policy.stages import Place
+class Broken(Factor):
+    def value(self, state, job, now): return 1 / (job.request.cpus - 2)
+class Deaf(GpusFirst):
+    def learn(self, effects, now): raise KeyError("oops")
+class ByName(Place):
+    def choose(self, request, units, rooms): return {node.name: units for node in rooms}
+"""
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """The example's package, and beside it one with a stage that fails."""
+    """The example's package, and in it some stages that fail."""
     directory = tmp_path_factory.mktemp("stages")
     source = shutil.copytree(ROOT / "examples" / "site_stages", directory / "source")
     with open(source / "site_stages.py", "a") as file:
-        file.write("class Broken(Factor):\n def value(self, state, job, now): return 1 / (job.request.cpus - 2)\n")
+        file.write(FAULTY_STAGES)
     with open(source / "pyproject.toml", "a") as file:
         file.write('broken = "site_stages:Broken"\nnone = "site_stages:__name__"\n')
+        file.write('by-name = "site_stages:ByName"\ndeaf = "site_stages:Deaf"\n')
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "--target", directory / "lib", source], check=True)
     return str(directory / "lib")
@@ -163,14 +189,15 @@ def installed(tmp_path_factory):
 
 def test_a_sites_own_stages_work_live(site, installed):
     site.env["PYTHONPATH"] = installed
-    site.up(cpus=8, terms="stages = ['one-wide-job', 'gpus-first', 'broken']\npriority.gpus-first = 3")
+    site.up(cpus=8, terms="stages = ['one-wide-job', 'gpus-first', 'broken', 'deaf']\npriority.gpus-first = 3")
     wide, _ = site.start("-n 3")
     second, victim = site.submit("-n 3"), site.submit("-c 2")
     site.start()
     why = site.json("why", second)
     assert (why["reason"], why["jobs"], site.show(second)["reason"]) == ("wide", [wide], "wide")
     assert {"name": "gpus-first", "value": 0, "weight": 3, "days": 0} in why["factors"]
-    assert "ZeroDivisionError" in site.json("why", victim)["message"]
+    assert "ZeroDivisionError('division by zero') at site_stages.py, line" in site.json("why", victim)["message"]
+    assert "the stage deaf failed to learn: KeyError('oops')" in site.json("status")["problem"]
     (site.work / "bad.toml").write_text("stages = ['none']")
     assert "cannot load the stage none" in site.error("up", "--config", "bad.toml")
 
@@ -183,7 +210,10 @@ def test_a_sites_own_stage_works_in_a_replay(site, installed, compiled):
     runs = simulate("log.swf", "--config", "terms.toml", env=site.env)["runs"]
     assert [(run["makespan_s"], run["max_wait_s"]) for run in runs] == [(200, 100)] * 2
     (site.work / "terms.toml").write_text("stages = ['gpus-first']")
-    assert "policy easy lacks" in supple("simulate", "log.swf", "--config", "terms.toml", env=site.env, status=2)
+    assert len(simulate("log.swf", "--config", "terms.toml", env=site.env)["runs"]) == 2
+    for name, words in (("by-name", "must put 3 units on the keys of `rooms`"), ("deaf", "stage deaf failed to learn")):
+        (site.work / "terms.toml").write_text(f"stages = ['{name}']")
+        assert words in supple("simulate", "log.swf", "--config", "terms.toml", env=site.env, status=1)
 
 
 def test_the_docs_show_the_example_as_it_is():

@@ -46,7 +46,7 @@ accounts = { a = {}, b.parent = "a" }
 partitions.first.nodes = "n1"
 classes = { low.requeue = true, urgent = { level = 1, preempts = true }, alone.exclusive = true }
 reservations.part = { start = 1970-01-01T00:05:00Z, end = 1970-01-01T00:10:00Z, cpus = 1 }
-reservations.node = { start = 1970-01-01T00:08:00Z, end = 1970-01-01T00:15:00Z, nodes = "n2" }
+reservations.node = { start = 1970-01-01T00:08:00Z, end = 1970-01-01T00:15:00Z, nodes = "n2", cpus = 8 }
 """
 NAMES = ["", "-q low", "-q low", "-q urgent", "-A b", "-p first", "--reservation node", "--requeue", "-q alone"]
 

@@ -23,9 +23,9 @@ def up(arguments: list[str]) -> None:
     given = command.parse_args(arguments)
     changes = read_config(given.config) if given.config else {}
     if isinstance(terms := changes.get("terms"), Terms) and terms != Terms():
-        from supple.policy.presets import build
+        from supple.policy.presets import check
 
-        build(terms)  # so that a stage that does not load is refused before anything changes
+        check(terms)  # so that a stage that does not load is refused before anything changes
     changes |= {name: value for name in ("nodes", "cpus", "gpus") if (value := getattr(given, name)) is not None}
     daemons.up(Home(), changes, given.takeover)
     info = connect().status()

@@ -21,7 +21,7 @@ from supple.experiments.sweep import distinct_trials, sweep
 from supple.formats.logs.workload import Workload
 from supple.formats.terms import policy_name
 from supple.formats.text import printable
-from supple.policy.presets import PRESETS, build
+from supple.policy.presets import PRESETS, check
 from supple.report.comparison import comparison
 from supple.sim.elasticity import Elasticity
 from supple.sim.scenario import EXACT, LONGEST, fit_to_site
@@ -192,8 +192,6 @@ def _study(given: Namespace) -> Study:
     given.pause = workloads[0].pause if given.pause is None else given.pause
     terms = _terms(given, workloads[0])
     runs = _runs(given, seeds, terms)
-    for policy in {run.policy for run in runs}:
-        build(replace(terms, policy=policy))  # so that it is refused before any replay
     logs.require_jobs(given.log, workloads[0])
     if site is None:
         jobs, unit = workloads[0].jobs, "nodes" if workloads[0].in_nodes else "processors"
@@ -220,6 +218,7 @@ def _terms(given: Namespace, workload: Workload) -> Terms:
     if terms.partitions or terms.reservations:
         workload.assumptions.append("The partitions and reservations of the cluster file are left out.")
         terms = replace(terms, partitions={}, reservations={})
+    check(terms)
     if given.log in ("esp", "esp-evolving") and logs.is_generated(given):
         from supple.sim.generators import esp_terms
 

@@ -1,5 +1,6 @@
 """Reads a cluster file: the layout, and beside it the site's terms."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 
@@ -19,7 +20,7 @@ def read_config(path: str) -> dict[str, object]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise UsageError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        config = tomllib.loads(text)
+        config = _parsed(text)
         if unknown := config.keys() - {*LAYOUT, *Terms.__struct_fields__}:
             names = ", ".join([*LAYOUT, *Terms.__struct_fields__])
             raise UsageError(f"there is no setting `{min(unknown)}`; the settings are {names}")
@@ -28,6 +29,17 @@ def read_config(path: str) -> dict[str, object]:
         return named
     except (OSError, ValueError, RecursionError, UsageError) as error:
         raise UsageError(f"cannot use {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _parsed(text: str) -> dict[str, object]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
+        shown = f", {lines[int(line[1]) - 1].strip()[:80]!r}" if line else ""
+        hint = "Text needs quotes, true and false are in lower case, and a time has seconds"
+        raise UsageError(f"it is not TOML: {error}{shown}. {hint}") from None
 
 
 def checked(values: Mapping[str, object]) -> Settings:

@@ -132,6 +132,11 @@ def _check_nodes(settings: Settings) -> None:
         for name, table in tables.items():
             if unknown := set(table.nodes) - names:
                 raise UsageError(f"{kind}.{name} names the node {min(unknown)}, which the cluster does not have")
+    for name, reservation in terms.reservations.items():
+        if settings.cpus and (reservation.cpus or 0) > settings.cpus:
+            raise UsageError(
+                f"reservations.{name} takes {reservation.cpus} CPUs on each node, which has {settings.cpus}"
+            )
 
 
 def _claim(home: Home) -> None:

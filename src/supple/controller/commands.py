@@ -12,6 +12,7 @@ from supple.core.errors import UsageError
 from supple.core.job import Array, Job, Run
 from supple.core.request import request_for
 from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, SINGLETON, WORKERS
+from supple.formats.text import moment
 from supple.protocol import calls
 
 MEASURE_SECONDS = 0.2
@@ -67,6 +68,8 @@ class Commands:
         if not call.program.command:
             raise UsageError("the job has no command")
         request = request_for(self._applied(call.request, ledger.owner))
+        if request.reservation and (end := ledger.policy.terms.reservations[request.reservation].end) <= now:
+            raise UsageError(f"reservation {request.reservation} ended at {moment(end)}")
         array = _array(call) if call.indices else None
         dependencies = [pair for kind, id in call.dependencies for pair in self._depend(call, kind, id, now)]
         script = ledger.add_blob(call.script) if call.script else b""

@@ -4,6 +4,7 @@ from math import inf
 
 from supple.controller.ledger import Ledger
 from supple.core.job import Job
+from supple.core.plan import PREEMPTING, SHRINKING
 from supple.formats.text import duration, moment
 from supple.policy.preview import estimate_start
 from supple.policy.ranking import Ranking
@@ -19,13 +20,14 @@ def add_prospects(why: Explanation, ledger: Ledger, job: Job, now: float) -> Non
         terms = order.priority.explain(ledger.state, job, now)
         why.factors = [Factor(name, value, weight, value * weight) for name, value, weight in terms]
         why.priority = sum(factor.days for factor in why.factors)
+    if why.reason in (SHRINKING, PREEMPTING) and why.until:
+        why.expected_start, why.estimate = why.until, "It starts as soon as they have given way."
+        return
     estimate = estimate_start(ledger.policy, ledger.state, job, now)
     if estimate.time == inf:
+        unknown = "jobs that have no time limit, report no progress, and have had no run as long before"
         why.estimate = (
-            "No start can be estimated: it waits for a failure, or for jobs that have no time limit, "
-            "no earlier runs and no reports of progress."
-            if job.dependencies
-            else "No start can be estimated: jobs before it have no time limit, earlier runs or reports of progress."
+            f"No start can be estimated: it waits for {'a failure, or for ' * bool(job.dependencies)}{unknown}."
         )
         return
     why.expected_start = estimate.time

@@ -188,7 +188,7 @@ class Questions:
             free_cpus=state.machine.free_cpus,
             gpus=sum(node.total.gpus for node in up),
             nodes_down=len(state.machine.nodes) - len(up),
-            problem=self.problem,
+            problem=self.problem or "; ".join(self._ledger.policy.problems.values()),
             policy=self._ledger.policy.terms.policy,
         )
 

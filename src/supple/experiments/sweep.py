@@ -24,6 +24,8 @@ def replay(study: Study, trial: Trial, keep: bool, tick: Tick | None = None) -> 
     jobs = study.workloads[trial.workload].jobs
     policy = build(replace(study.terms, policy=trial.policy))
     schedule = Replay(jobs, study.site, policy, trial.elasticity).run(tick)
+    if policy.problems:
+        raise SuppleError(next(iter(policy.problems.values())))
     delay = policy.fairness.caused if policy.fairness else 0.0
     return Outcome(schedule.figures(jobs, study.site.cpus) | {"delay_granted_s": delay}, schedule if keep else None)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
+from itertools import combinations
 from math import inf
 from typing import Any
 
@@ -13,6 +14,7 @@ from supple.core.terms import Terms
 from supple.formats import hostlist, values
 
 MAX_ACCOUNT_DEPTH = 32
+MAX_RESERVATIONS = 1000
 
 
 def read_terms(config: Mapping[str, object]) -> Terms:
@@ -36,7 +38,7 @@ def policy_name(text: str) -> str:
 def converted(config: Mapping[str, object], kind: Any) -> Any:
     """As msgspec converts, with errors that name the setting as the file does."""
     try:
-        return msgspec.convert(config, kind)
+        return msgspec.convert(config, kind, strict=False)
     except msgspec.ValidationError as error:
         path, value, table = _locate(config, kind, str(error))
         problem = str(error).partition(" - at `")[0]
@@ -73,7 +75,7 @@ def _locate(config: Any, kind: Any, error: str) -> tuple[str, object, Any]:
 
 def _converts(value: object, kind: Any) -> bool:
     try:
-        msgspec.convert(value, kind)
+        msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
         return False
     return True
@@ -93,6 +95,8 @@ def _in_plain_units(path: str, table: object) -> object:
 
 
 def _nodes(value: object) -> list[str]:
+    if str(value).strip().lower() == "all":  # as Slurm has it
+        return []
     return hostlist.expand(",".join(map(str, value)) if isinstance(value, list) else str(value))
 
 
@@ -127,9 +131,15 @@ def _check(terms: Terms) -> None:
     for name, service in terms.classes.items():
         if service.preempts and not service.level:
             raise UsageError(f"classes.{name} preempts lower classes, so it needs a level above 0")
+    if len(terms.reservations) > MAX_RESERVATIONS:
+        raise UsageError(f"there are over {MAX_RESERVATIONS} reservations; remove those that have ended")
     for name, reservation in terms.reservations.items():
         if reservation.end <= reservation.start:
             raise UsageError(f"reservations.{name} must end after it starts")
+    for (name, one), (other_name, other) in combinations(terms.reservations.items(), 2):
+        together = one.start < other.end and other.start < one.end and None in (one.cpus, other.cpus)
+        if together and (not one.nodes or not other.nodes or set(one.nodes) & set(other.nodes)):
+            raise UsageError(f"the reservations {name} and {other_name} claim the same CPUs at the same time")
 
 
 def _check_name(path: str, name: str, known: Mapping[str, object], kind: str) -> None:

@@ -9,6 +9,7 @@ from supple.policy.division import Division
 from supple.policy.experience import Experience
 from supple.policy.fairness import Fairness
 from supple.policy.limits import Exclusion, UserLimits, Windows
+from supple.policy.plugins import CheckedPlace, Listener, load
 from supple.policy.policy import Policy
 from supple.policy.preemption import Preempting
 from supple.policy.priority import (
@@ -27,8 +28,6 @@ from supple.policy.ranking import Ranking
 from supple.policy.sharing import Sharing
 from supple.policy.stages import Admit, Factor, Forecast, Limit, Order, Place, Size, Stage
 
-GROUP: Final = "supple.stages"
-KINDS: Final = "Factor, Limit, Place, Order, Admit, Size or Forecast"
 LIVE_DEPTH: Final = 500
 SHARE_WITH_ACCOUNTS: Final = 2.0
 
@@ -45,11 +44,11 @@ class Kit:
             self.limits.append(UserLimits(terms))
         if terms.reservations:
             self.limits.append(Windows(terms.reservations))
-        for stage in self.own.values():
+        for name, stage in self.own.items():
             if isinstance(stage, Limit):
                 self.limits.append(stage)
             elif isinstance(stage, Place):
-                self.place = stage
+                self.place = CheckedPlace(name, stage)
         if exclusive := {name for name, service in terms.classes.items() if service.exclusive}:
             self.limits.append(Exclusion(exclusive, list(self.limits)))
 
@@ -87,7 +86,7 @@ class Kit:
         if ranks and any(service.preempts for service in terms.classes.values()):
             admit = Preempting(admit, terms.classes, self.place)
         policy = Policy(forecast, order, self.limits, admit, size)
-        for name, stage in self.own.items():
+        for stage in self.own.values():
             if isinstance(stage, Forecast):
                 policy.forecast = stage
             elif isinstance(stage, Order):
@@ -96,29 +95,14 @@ class Kit:
                 policy.admit = stage
             elif isinstance(stage, Size):
                 policy.size = stage
-            elif isinstance(stage, Factor) and not ranks:
-                raise UsageError(f"the stage {name} is a factor of priority, which the policy {terms.policy} lacks")
         policy.terms, policy.experience, policy.fairness = terms, self.experience, self._fairness
         policy.personal = ranks or len(self.limits) > 1 or bool(self.own)
-        stages: list[Stage] = [policy.forecast, policy.order, policy.size, *self.limits[1:], *self.own.values()]
-        policy.listeners = list(dict.fromkeys([*stages, admit] if isinstance(admit, Preempting) else stages))
+        own = list(self.own.values())
+        stages: list[Stage] = [policy.forecast, policy.order, policy.size, *self.limits[1:]]
+        stages += [admit] if isinstance(admit, Preempting) else []
+        policy.listeners = [stage for stage in stages if stage not in own]
+        policy.listeners += [Listener(name, stage, policy.problems) for name, stage in self.own.items()]
         if ranks:
             policy.depth = LIVE_DEPTH
             policy.listeners.append(self.experience)
         return policy
-
-
-def load(name: str) -> Stage:
-    from importlib.metadata import entry_points
-
-    found = entry_points(group=GROUP)
-    if name not in found.names:
-        known = f"those installed are {', '.join(sorted(found.names))}" if found else "none is installed"
-        raise UsageError(f"no package has an entry point {name!r} in the group {GROUP}; {known}")
-    try:
-        stage: object = found[name].load()()
-    except Exception as error:
-        raise UsageError(f"cannot load the stage {name} from {found[name].value}: {error!r}") from error
-    if not isinstance(stage, (Factor, Limit, Place, Order, Admit, Size, Forecast)):
-        raise UsageError(f"the stage {name} must be a {KINDS}, not a {type(stage).__name__}")
-    return stage

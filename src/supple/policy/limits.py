@@ -30,6 +30,7 @@ class Holding:
 class UserLimits(Limit):
     def __init__(self, site: terms.Terms) -> None:
         self._site = site
+        self._pressing = {name for name, service in site.classes.items() if service.preempts or service.exclusive}
         self._limits: dict[str, terms.Limits] = {}
         self._draft: Draft | None = None  # that for which the holdings are
         self._holdings: dict[str, Holding] = {}
@@ -60,9 +61,12 @@ class UserLimits(Limit):
             if needed and held + needed > most:
                 if needed <= most and (first is None or job.turn < first.turn):
                     holding.first[noun] = job
-                message = f"User {job.user} may have {most} {noun} and has {held}; this job needs {needed}."
+                message = (
+                    f"The limit on {noun} for user {job.user} is {most}, with {held} in use; this job needs {needed}."
+                )
                 return Wait(LIMITED, holding.jobs if needed <= most else [], message=message)
-            if needed and first and first.turn < job.turn:  # or small jobs could keep the user at the limit for ever
+            # Small jobs could otherwise keep the user at the limit for ever.
+            if needed and first and first.turn < job.turn and request.service not in self._pressing:
                 return Wait(LIMITED, [first], message=f"Job {first.id} comes first under the user's limit on {noun}.")
         return None
 
@@ -136,8 +140,13 @@ class Windows(Limit):
         )
 
     def remark(self, draft: Draft, job: Job) -> str:
-        names = [window.name for window in self._in_the_way(draft, job)]
-        return f"It is kept off what is reserved for {', '.join(names)}, which it could run into." if names else ""
+        windows = self._in_the_way(draft, job)
+        if not windows:
+            return ""
+        first = min(windows, key=_start)
+        gap = int((first.start - draft.now) * job.request.slowest_pace(job.request.smallest))
+        advice = f"; with a time limit under {gap // 60}:{gap % 60:02} it would end before that" if gap > 0 else ""
+        return f"It is kept off the CPUs of reservation {first.name}, which it could run into{advice}."
 
     def _in_the_way(self, draft: Draft, job: Job) -> list[Window]:
         request = job.request

@@ -13,7 +13,7 @@ from supple.core.usage import Usage
 from supple.policy.draft import Draft
 from supple.policy.experience import Experience
 from supple.policy.fairness import Fairness
-from supple.policy.stages import Admit, Forecast, Limit, Order, Size, Stage, held_back
+from supple.policy.stages import Admit, Forecast, Limit, Order, Size, Stage, fault, held_back
 
 MOST_KINDS: Final = 50_000
 
@@ -28,6 +28,7 @@ class Policy(Planner):
         self.terms = Terms()
         self.experience = Experience()
         self.fairness: Fairness | None = None
+        self.problems: dict[str, str] = {}  # of the site's own stages, by name
         self.listeners: list[Stage] = []  # the stages that are told what happens
         self.depth = ANY  # a pass ends after this many different requests that had to wait
         self.eager = True  # every arrival calls for a pass, not only that of a job that could start
@@ -59,7 +60,7 @@ class Policy(Planner):
         try:
             self.size.adjust(draft)
         except Exception as error:  # jobs must go on starting, even if none can grow
-            draft.plan.faults |= {job: repr(error) for job, run in state.flexible.items() if run.growable}
+            draft.plan.faults |= {job: fault(error) for job, run in state.flexible.items() if run.growable}
         return draft.plan
 
     def foresee(self, request: Request, user: str, habit: int) -> Request:
@@ -105,7 +106,7 @@ class Policy(Planner):
                 if not (draft.plan.faults and job in draft.plan.faults):
                     self._consider(draft, job)
             except Exception as error:  # one job must not stop the scheduling of the others
-                draft.plan.faults[job] = repr(error)
+                draft.plan.faults[job] = fault(error)
             if sieve.cpus == 0 or draft.refused >= self.depth or draft.is_spent:
                 return
 

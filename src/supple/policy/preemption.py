@@ -3,7 +3,7 @@
 from supple.core.events import Effect, Start
 from supple.core.job import Job
 from supple.core.machine import NOWHERE, Layout
-from supple.core.plan import BUSY, PREEMPTING, RESERVED, Wait
+from supple.core.plan import BUSY, LIMITED, PREEMPTING, Wait
 from supple.core.queue import ANY
 from supple.core.terms import ServiceClass
 from supple.policy.draft import Draft
@@ -24,7 +24,8 @@ class Preempting(Admit):
         """Nothing else starts meanwhile, so that it cannot take the room that is being made."""
         preempts = job.request.service in self._preempts
         if draft.preempting and not preempts:
-            return Wait(RESERVED, [draft.preempting])
+            message = f"Nothing else starts while room is being made for job {draft.preempting.id}."
+            return Wait(LIMITED, [draft.preempting], message=message)
         if self._owed.get(job, 0) > draft.tasks.get(job, 0) and (units := size.at_start(draft, job, None)):
             size.provide(draft, job, units, None)  # even against a reservation, or others were stopped in vain
             return None

@@ -15,12 +15,13 @@ from supple.policy.headroom import Headroom
 from supple.policy.kit import Kit
 from supple.policy.marginal import Marginal
 from supple.policy.mc import Cycles
+from supple.policy.plugins import load
 from supple.policy.policy import Policy
 from supple.policy.prediction import LastTwo, ShortestBehindFirst
 from supple.policy.published import AtPresentSize, PromisedFirst, Promises, Strategy
 from supple.policy.ranking import Ranking
 from supple.policy.rules import Avg, Min, Pref, Rule
-from supple.policy.stages import Admit, Forecast, Order
+from supple.policy.stages import Admit, Factor, Forecast, Order
 from supple.policy.weighing import OverdueFirst, Weighing
 
 # These could keep a reservation's own job waiting behind others.
@@ -147,3 +148,13 @@ def build(terms: Terms, experience: Experience | None = None) -> Policy:
     if terms.reservations and terms.policy in WITHOUT_RESERVATIONS:
         raise UsageError(f"the policy {terms.policy} cannot keep advance reservations; choose another, such as easy")
     return PRESETS[terms.policy].make(Kit(terms, experience))
+
+
+def check(terms: Terms) -> None:
+    """Refuse terms that do not work, or that their own policy would ignore."""
+    if isinstance(build(terms).order, Ranking):
+        return
+    ignored = [f"the factor {name}" for name in terms.stages if isinstance(load(name), Factor)]
+    ignored += [f"classes.{name}" for name, service in terms.classes.items() if service.level]
+    if ignored := ignored + ["[priority]"] * bool(terms.priority):
+        raise UsageError(f"the policy {terms.policy} has no priorities, so it would ignore {ignored[0]}")

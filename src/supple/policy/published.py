@@ -10,7 +10,7 @@ from heapq import heapify, heappop, heappush
 from supple.core.events import Effect, Finished, Resize, Start
 from supple.core.job import Job, Run
 from supple.core.machine import NOWHERE
-from supple.core.plan import SHRINKING, Wait
+from supple.core.plan import LIMITED, SHRINKING, Wait
 from supple.core.queue import Sieve
 from supple.core.request import Request
 from supple.core.state import State
@@ -99,7 +99,8 @@ class Strategy(Size):
         started, sieve = {job for job, _ in draft.plan.starts}, Sieve()
         sieve.cpus = _spare(draft, donors, False)
         for job in draft.state.queue.walk(sieve):
-            if job in started or held_back(draft, job, self._limits):
+            wait = draft.plan.waits.get(job)
+            if job in started or (wait and wait.kind == LIMITED) or held_back(draft, job, self._limits):
                 continue
             if any(self._promise(draft, job, size, donors, keep) for size, keep in self._rule.attempts(job.request)):
                 sieve.cpus = _spare(draft, donors, False)

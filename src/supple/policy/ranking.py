@@ -18,7 +18,7 @@ from supple.core.state import State
 from supple.policy.demand import DAY
 from supple.policy.draft import Draft
 from supple.policy.priority import Priority
-from supple.policy.stages import Order
+from supple.policy.stages import Order, fault
 
 SHORT_QUEUE: Final = 16  # lanes; all of them are scored in every pass
 FEWEST_RESCORED: Final = 4
@@ -162,7 +162,7 @@ class Ranking(Order):
             standing = priority.standing(state, job, now)
             brevity = priority.brevity.weight * priority.brevity.value(state, job, now) if priority.brevity else 0.0
         except Exception as error:  # a site's factor must cost only the job on which it fails
-            self._faults[job] = repr(error)
+            self._faults[job] = fault(error)
         rung = Rung(lane, priority.tier(job), standing)
         self.by_standing.put(rung)
         self._turns.append(rung)

@@ -1,5 +1,6 @@
 """The kinds of stage that make up a policy. A site's own stages subclass these."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -138,3 +139,11 @@ def held_back(draft: Draft, job: Job, limits: list[Limit]) -> Wait | None:
         if wait := limit.check(draft, job):
             return wait
     return None
+
+
+def fault(error: Exception) -> str:
+    """With the place at which it was raised."""
+    from traceback import extract_tb
+
+    frames = extract_tb(error.__traceback__)
+    return f"{error!r} at {os.path.basename(frames[-1].filename)}, line {frames[-1].lineno}" if frames else repr(error)
