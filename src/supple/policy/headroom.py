@@ -9,7 +9,7 @@ from supple.policy.demand import CPUS, HOUR, Demand
 from supple.policy.draft import Draft
 
 HOLD_SCALE: Final = 200000.0  # seconds; a job that would fill the machine for so long is taken to be put off as long
-BORROWED: Final = 0.5  # of the cost of putting a job off, if elastic jobs use its CPUs meanwhile
+BORROWED: Final = 0.35  # of the cost of putting a job off, if elastic jobs use its CPUs meanwhile
 HORIZON: Final = 48 * HOUR
 
 
