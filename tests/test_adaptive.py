@@ -115,6 +115,21 @@ def test_a_job_that_reports_no_gain_loses_its_extra_cpus_to_one_that_scales(flat
     assert size(flat) == 1
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_it_does_so_in_whatever_order_the_two_report(seed):
+    rng = random.Random(seed)
+    world = World(cpus=8)
+    flat, scaling = (world.submit("-n 1-8 --elastic=managed") for _ in range(2))
+    rate = rng.choice([0.4, 4, 40])
+    for _ in range(40):
+        if rng.random() < 0.5:
+            report(world, flat, lambda units: rate * rng.uniform(0.995, 1.005))
+        else:
+            report(world, scaling, lambda units: units * rng.uniform(0.97, 1))
+    assert (size(flat), size(scaling)) == (1, 7)
+    assert len(flat.sizes) < 10
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_serial_share_is_recovered_from_reports(seed):
     rng = random.Random(seed)

@@ -10,7 +10,7 @@ from harness import ROOT
 
 from supple.compiled import FINDER
 
-PROBE = "from supple.policy import presets; print(presets.__file__.endswith('.py'), presets.LIVE_DEPTH)"
+PROBE = "from supple.policy import kit; print(kit.__file__.endswith('.py'), kit.LIVE_DEPTH)"
 
 
 @pytest.mark.skipif(not FINDER.fresh, reason="there is no compiled build; `make setup` makes one")
@@ -21,7 +21,7 @@ def test_an_edited_file_is_never_shadowed_by_the_build(tmp_path):
         return subprocess.check_output([sys.executable, "-B", "-c", PROBE], cwd=tmp_path, text=True).split()
 
     assert probe() == ["False", "500"]
-    source = tmp_path / "supple" / "policy" / "presets.py"
+    source = tmp_path / "supple" / "policy" / "kit.py"
     before = source.stat()
     source.write_text(source.read_text().replace("= 500", "= 501"))
     os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))

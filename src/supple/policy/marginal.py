@@ -23,6 +23,7 @@ SLACK: Final = 0.9  # a running job keeps its size within a band of prices, whic
 LEAST_COST: Final = 0.05
 UNKNOWN_SECONDS: Final = 3600.0  # the same for all jobs of which nothing is known, so that they share equally
 PAYBACK: Final = 2.0
+FLAT: Final = 0.5  # the serial share from which no job is probed for this one's sake
 PROBE_COSTS: Final = 20.0
 REVIEW_SECONDS: Final = 60.0
 HALVINGS: Final = 14
@@ -98,11 +99,9 @@ class Marginal(Division):
             for share in shares:
                 share.target = share.most
         elif least < pool:
-            self._probe(draft, shares)
-            bids = [self._bid(draft, share) for share in shares]
-            level = _clearing_level(bids, pool)
-            for position, share in enumerate(shares):
-                share.target = bids[position].at(level)
+            self._clear(draft, shares, pool)
+            if self._probe(draft, shares):
+                self._clear(draft, shares, pool)
             _review_later(draft, shares)
 
     def pays(self, draft: Draft, share: Share, size: int) -> bool:
@@ -115,6 +114,12 @@ class Marginal(Division):
         for effect in effects if self._courses else ():
             if isinstance(effect, (Finished, Requeued)):
                 self._courses.pop(effect.job, None)
+
+    def _clear(self, draft: Draft, shares: list[Share], pool: int) -> None:
+        bids = [self._bid(draft, share) for share in shares]
+        level = _clearing_level(bids, pool)
+        for position, share in enumerate(shares):
+            share.target = bids[position].at(level)
 
     def _bid(self, draft: Draft, share: Share) -> Bid:
         job, left = share.job, self._left(draft, share)
@@ -144,15 +149,23 @@ class Marginal(Division):
             return job.measures.cost
         return self._experience.resize_costs.get(job.request.mode, 0.0)
 
-    def _probe(self, draft: Draft, shares: list[Share]) -> None:
-        """One size says nothing of how a job scales. One such job at a time tries a smaller, if others want more."""
+    def _probe(self, draft: Draft, shares: list[Share]) -> bool:
+        """One size says nothing of how a job scales. One such job that would stay as it is tries a smaller."""
         for share in shares:
             measures = share.job.measures
             if measures and measures.left >= 0 and len(measures.reports) == 1:
                 known = next(iter(measures.reports))
-                if share.least < known >= share.size and self._left(draft, share) > PROBE_COSTS * self._cost(share.job):
+                stays = share.size < known or share.size == known == share.target
+                lasts = self._left(draft, share) > PROBE_COSTS * self._cost(share.job)
+                if stays and lasts and share.least < known and any(_could_gain(other, share) for other in shares):
                     share.most = min(share.most, (share.least + known) // 2)
-                    return
+                    return True
+        return False
+
+
+def _could_gain(share: Share, probed: Share) -> bool:
+    measures = share.job.measures
+    return share is not probed and share.size < share.most and (measures is None or measures.serial < FLAT)
 
 
 def _clearing_level(bids: list[Bid], pool: int) -> float:
