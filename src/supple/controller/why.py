@@ -71,7 +71,7 @@ def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
         return explain(ledger, task, now) if task else _not_waiting(ledger, job)
     state, request, reason = ledger.state, job.request, Reasons(ledger).of(job)
     usable = [node.free for node in state.machine.nodes.values() if node.usable]
-    nodes = max(request.min_nodes, -(-request.smallest // request.units_per_node))
+    nodes = request.spec.fewest_nodes
     why = Explanation(
         job.id, "pending", reason, "", waiting_helps=reason not in (HELD, DRAINED, DOWN, IMPOSSIBLE, NO_NODES)
     )

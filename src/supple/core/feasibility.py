@@ -18,7 +18,7 @@ def impossibility(machine: Machine, request: Request) -> str:
     most = units_when_empty(request, nodes)
     if most >= request.smallest:
         return ""
-    needed = max(request.min_nodes, -(-request.smallest // request.units_per_node))
+    needed = request.spec.fewest_nodes
     if needed > len(nodes):
         return f"it needs {needed} node{'s' * (needed > 1)}, and the cluster has {len(nodes)} that it may use"
     for noun, asked, largest in (

@@ -57,13 +57,6 @@ class Request:
             return max([choice for choice in self.choices if choice <= size])
         return min(size, self.largest)
 
-    def at_least(self, size: int) -> int:
-        """The smallest allowed size from `size` up, or the largest."""
-        for choice in self.choices:
-            if choice >= size:
-                return choice
-        return min(max(size, self.smallest), self.largest)
-
     def memory_for(self, units: int) -> int:
         """On one node."""
         return units * self.memory + self.node_memory if units else 0

@@ -55,6 +55,10 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     def malleable(self) -> bool:
         return bool(self.mode) and not self.evolving and self.smallest < self.largest
 
+    @property
+    def fewest_nodes(self) -> int:
+        return max(self.min_nodes, -(-self.smallest // self.units_per_node))
+
     def describe_sizes(self) -> str:
         if self.choices:
             return ",".join(map(str, self.choices))

@@ -103,6 +103,10 @@ class Terms(Table):
     reservations: dict[str, Reservation] = {}
 
     @property
+    def levels(self) -> dict[str, float]:
+        return {name: service.level for name, service in self.classes.items()}
+
+    @property
     def has_limits(self) -> bool:
         return any(self.limits_of(user) != Limits() for user in ("", *self.users))
 
@@ -175,10 +179,9 @@ def _on_nodes(spec: Spec, what: str, nodes: list[str]) -> Spec:
 
 
 def _within_limits(spec: Spec, user: str, limits: Limits) -> Spec:
-    nodes = max(spec.min_nodes, -(-spec.smallest // spec.units_per_node))
     for noun, needed, most in (
         ("CPUs", spec.smallest * spec.cpus, limits.max_cpus),
-        ("GPUs", spec.smallest * spec.gpus + nodes * spec.node_gpus, limits.max_gpus),
+        ("GPUs", spec.smallest * spec.gpus + spec.fewest_nodes * spec.node_gpus, limits.max_gpus),
     ):
         if most is not None and needed > most:
             raise UsageError(f"this job can never run: it needs {needed} {noun}, and user {user} may hold {most}")

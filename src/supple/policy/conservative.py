@@ -69,7 +69,7 @@ class Bookings(Order):
             self._sweep(now, cpus)
         if self._next_start <= now:
             self._collect_due(now)
-        draft.plan.wake = min(draft.plan.wake, now if self._sweeps_owed else self._next_start)
+        draft.wake_at(now if self._sweeps_owed else self._next_start)
         return self._due_first(draft)
 
     def _due_first(self, draft: Draft) -> Iterator[Job]:

@@ -4,10 +4,10 @@ from math import log2
 from typing import Final
 
 from supple.core.job import Job
+from supple.core.usage import DAY
 from supple.policy.history import SHORTEST, weight_of
 
 HOUR: Final = 3600.0
-DAY: Final = 86400.0
 KINDS: Final = 64  # of size, two to each doubling
 CPUS: Final = [round(2 ** (kind / 2)) for kind in range(KINDS)]
 HALVE_AFTER: Final = 360 * DAY

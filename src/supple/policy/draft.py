@@ -64,7 +64,6 @@ class Draft:
         self.tasks: dict[Job, int] = {}  # how many of those belong to each array
         self.making_room: Wait | None = None  # shared by all the jobs for which others are to shrink
         self.claimed: list[Job] = []  # each start for which others are being stopped
-        self.preempting: Job | None = None  # the first job for which others are being stopped
 
         # What the limits leave to the job in hand.
         self.ceiling = ANY  # CPUs that it may add for good
@@ -75,6 +74,11 @@ class Draft:
         self.reach = self.free  # if every malleable job went down to its smallest size
         if state.flexible:
             self._expect_shrinks()
+
+    @property
+    def preempting(self) -> Job | None:
+        """The first job for which others are being stopped."""
+        return self.claimed[0] if self.claimed else None
 
     @property
     def is_spent(self) -> bool:
@@ -129,7 +133,6 @@ class Draft:
         self._count_task(job)
 
     def claim(self, job: Job) -> None:
-        self.preempting = self.preempting or job
         self.claimed.append(job)
         self._count_task(job)
 

@@ -4,7 +4,8 @@ from typing import Final
 
 from supple.core.events import Effect, Finished, Start
 from supple.core.job import Job
-from supple.policy.demand import DAY, Demand
+from supple.core.usage import DAY
+from supple.policy.demand import Demand
 from supple.policy.history import History, Odometer
 from supple.policy.stages import Stage
 

@@ -9,6 +9,7 @@ from typing import Final
 from supple.core import terms
 from supple.core.events import Effect, Finished, Resize, Start
 from supple.core.job import Job
+from supple.core.machine import size_of
 from supple.core.queue import Sieve
 from supple.policy.draft import Draft
 from supple.policy.growth import Grower
@@ -107,7 +108,7 @@ class Trial:
         self._profile = committed(draft) if self.matters else Profile()
         for other, layout in draft.plan.grows.items():
             if self.matters and not other.request.malleable:
-                self._hold(self._profile, other, sum(layout.values()))
+                self._hold(self._profile, other, size_of(layout))
         self._without = self._starts(self._profile.copy()) if self.matters else []
 
     def delays(self, units: int) -> dict[Job, float]:

@@ -84,7 +84,7 @@ class Kit:
     def policy(self, forecast: Forecast, order: Order, admit: Admit, size: Size) -> Policy:
         terms, ranks = self.terms, isinstance(order, Ranking)
         if ranks and any(service.preempts for service in terms.classes.values()):
-            admit = Preempting(admit, terms.classes, self.place)
+            admit = Preempting(admit, terms, self.place)
         policy = Policy(forecast, order, self.limits, admit, size)
         for stage in self.own.values():
             if isinstance(stage, Forecast):

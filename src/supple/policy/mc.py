@@ -25,7 +25,6 @@ class Cycles(Order):
         self.depths = (10, 1000)
         self.interval = 30.0
         self.intervals = (5.0, 300.0)
-        self.starving_seconds = STARVING_SECONDS
         self._admit = admit
         self._next_cycle = -inf
         self._changed = True  # since the last cycle
@@ -59,7 +58,7 @@ class Cycles(Order):
         self._changed = self._changed or bool(effects)
 
     def _adapt(self, draft: Draft, first: Job) -> None:
-        starving = draft.now - first.ready > self.starving_seconds
+        starving = draft.now - first.ready > STARVING_SECONDS
         self._admit.depth = STARVING_RESERVATIONS if starving else 1
         if starving:
             self._scale(0.5, 2.0)

@@ -5,17 +5,17 @@ from supple.core.job import Job
 from supple.core.machine import NOWHERE, Layout
 from supple.core.plan import BUSY, LIMITED, PREEMPTING, Wait
 from supple.core.queue import ANY
-from supple.core.terms import ServiceClass
+from supple.core.terms import Terms
 from supple.policy.draft import Draft
 from supple.policy.space import Space
 from supple.policy.stages import Admit, Place, Size
 
 
 class Preempting(Admit):
-    def __init__(self, inner: Admit, classes: dict[str, ServiceClass], place: Place) -> None:
+    def __init__(self, inner: Admit, terms: Terms, place: Place) -> None:
         self._inner = inner
-        self._levels = {name: service.level for name, service in classes.items()}
-        self._preempts = {name for name, service in classes.items() if service.preempts}
+        self._levels = terms.levels
+        self._preempts = {name for name, service in terms.classes.items() if service.preempts}
         self._place = place
         self._owed: dict[Job, int] = {}  # how many starts room has been made for
         self._space: Space | None = None  # what will be left once the jobs that are being stopped have gone

@@ -97,8 +97,7 @@ def _published(kit: Kit, rule: Rule) -> Policy:
 def _adaptive(kit: Kit) -> Policy:
     order = OverdueFirst(kit.priority(ADAPTIVE_WEIGHTS), kit.experience, kit.limits)
     admit = Weighing(kit.place, order, Headroom(kit.experience.demand) if kit.terms.headroom else None)
-    levels = {name: service.level for name, service in kit.terms.classes.items()}
-    return kit.policy(Forecast(), order, admit, kit.sharing(Marginal(kit.experience, levels), order))
+    return kit.policy(Forecast(), order, admit, kit.sharing(Marginal(kit.experience, kit.terms.levels), order))
 
 
 class Preset:

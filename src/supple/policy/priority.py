@@ -9,7 +9,7 @@ from typing import Final
 from supple.core.job import Job
 from supple.core.state import State
 from supple.core.terms import Terms
-from supple.policy.demand import DAY
+from supple.core.usage import DAY
 from supple.policy.history import History
 from supple.policy.stages import Factor
 
@@ -47,7 +47,7 @@ class Fit(Factor):
 
 class Service(Factor):
     def __init__(self, terms: Terms) -> None:
-        self.levels = {name: service.level for name, service in terms.classes.items()}
+        self.levels = terms.levels
 
     def value(self, state: State, job: Job, now: float) -> float:
         return self.levels.get(job.request.service, 0.0)

@@ -15,7 +15,7 @@ from supple.core.job import Job
 from supple.core.queue import Lane, Sieve
 from supple.core.request import Request
 from supple.core.state import State
-from supple.policy.demand import DAY
+from supple.core.usage import DAY
 from supple.policy.draft import Draft
 from supple.policy.priority import Priority
 from supple.policy.stages import Order, fault

@@ -72,7 +72,7 @@ class Space:
         bounds = self._bounds.setdefault(inside, {})
         if bounded and bounds.get(request.shape, enough) < (1 if held else min(request.smallest, enough)):
             return 0
-        spreads = self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE
+        spreads = self._spreads(request)
         rooms = self.search(request, held, inside, enough, enough if spreads else ANY)
         total = size_of(rooms)
         if bounded and total < enough:
@@ -81,7 +81,7 @@ class Space:
 
     def rooms(self, request: Request, enough: int, held: Layout, fence: "Fence | None") -> Layout:
         """Room for further units on the nodes that the job may use together, inside the fence too if there is one."""
-        spreads = self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE
+        spreads = self._spreads(request)
         ample = enough + CHOICE if spreads and len(self.machine.open) > CHOICE else ANY
         rooms = self.search(request, held, fence.space if fence else None, enough, ample)
         return rooms if len(rooms) == 1 and request.min_nodes == 1 and not held else best_rooms(request, rooms, held)
@@ -116,6 +116,10 @@ class Space:
                     if total >= ample:
                         return rooms
         return rooms
+
+    def _spreads(self, request: Request) -> bool:
+        """Whether the job may use any nodes together, so that its room is their sum."""
+        return self.machine.pooled and request.min_nodes == 1 and request.max_nodes == MAX_SIZE
 
     def _locate(self) -> None:
         if self._giving is not None:

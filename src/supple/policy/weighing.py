@@ -11,8 +11,9 @@ from supple.core.job import Job
 from supple.core.machine import NOWHERE
 from supple.core.plan import HEADROOM, Wait
 from supple.core.queue import Sieve
+from supple.core.usage import DAY
 from supple.policy.backfill import Easy, kept_for
-from supple.policy.demand import DAY, HOUR
+from supple.policy.demand import HOUR
 from supple.policy.draft import Draft, Reservation
 from supple.policy.experience import Experience
 from supple.policy.headroom import Headroom
