@@ -67,7 +67,10 @@ class Core:
         elif isinstance(event, events.Hold):
             lifecycle.hold(event.job, event.held, now)
         elif isinstance(event, events.Cancel):
-            lifecycle.cancel(event.job, now, "cancelled on request")
+            lifecycle.cancel(event.job, now, event.reason)
+        elif isinstance(event, events.Requeue):
+            if not _run(event.job).ending:
+                lifecycle.stop(event.job, _run(event.job), PENDING, event.reason, now)
         else:
             self._change_node(event)
 

@@ -50,8 +50,17 @@ class Hold(Event):
 
 
 class Cancel(Event):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, reason: str = "cancelled on request") -> None:
         self.job = job
+        self.reason = reason
+
+
+class Requeue(Event):
+    """Stop a running job and queue it again, through no fault of its own."""
+
+    def __init__(self, job: Job, reason: str) -> None:
+        self.job = job
+        self.reason = reason
 
 
 class Ask(Event):
@@ -167,7 +176,7 @@ class Stop(Effect):
 
 
 class Requeued(Effect):
-    """It was preempted, its processes are gone, and it is pending again."""
+    """It was preempted or lost a node, its processes are gone, and it is pending again."""
 
 
 class Finished(Effect):

@@ -34,6 +34,9 @@ TABLE = [
     Option("nodes", "N", "SIZES", values.sizes, "size in nodes; beside -n, how many nodes the tasks may use"),
     Option("elastic", "", "MODE", values.mode, "resize it while it runs: workers, restart or managed"),
     Option("evolving", "", "", values.flag, "resize it only on request; managed, unless --elastic says otherwise"),
+    Option("each", "", "", values.flag, "run the command once for each task, on all of the job's nodes"),
+    Option("label", "l", "", values.flag, "begin each line of output with the number of its task"),
+    Option("cpu-bind", "", "MODE", values.binds, "cores (the default), or none to let tasks share the job's cores"),
     Option("prefer", "", "SIZE", values.positive, "the size at which --time holds (default: the largest)"),
     Option("signal", "", "SIGNAL", values.stop_signal, "sent on a resize and at the time limit (default: TERM)"),
     Option("grace", "", "SECONDS", values.seconds, "from the signal or notice to KILL (default: 30)"),
@@ -74,11 +77,11 @@ TABLE = [
     Option("account", "A", "NAME", values.name, "bill this account"),
     Option("qos", "q", "NAME", values.name, "the service class"),
     Option("reservation", "", "NAME", values.name, "run in this advance reservation"),
-    Option("requeue", "", "", values.flag, "a higher class may stop it; it then runs again from the start"),
+    Option("requeue", "", "", values.flag, "it may be run again, after a higher class or the loss of a node"),
     Option("no-requeue", "", "", values.flag, "it may not, whatever its class says"),
+    Option("mail-type", "", "EVENTS", values.mail_types, "BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL, ARRAY_TASKS"),
+    Option("mail-user", "", "ADDRESS", values.name, "(default: the submitter)"),
     _unused("comment"),
-    _unused("mail-type"),
-    _unused("mail-user"),
     _unused("hint"),
     _unused("wait-all-nodes"),
     _unused("parsable", value=""),
@@ -97,13 +100,22 @@ _RIVALS = [{"mem", "mem-per-cpu"}, {"gres", "gpus-per-node"}, {"requeue", "no-re
 
 
 def from_arguments(arguments: list[str]) -> tuple[Options, list[str]]:
-    """Read options up to `--` or the first other word, and return what follows too. The last one wins."""
+    """Read options up to `--` or the first other word, and return what follows too."""
     try:
         pairs, rest = getopt.getopt(arguments, _SHORT, _LONG)
     except getopt.GetoptError as error:
         problem = error.msg.replace("not recognized", "is not supported")
         raise UsageError(f"{problem}; `supple submit --help` lists the options") from None
-    return {_BY_SPELLING[name].name: _BY_SPELLING[name].read(text) for name, text in pairs}, rest
+    options: Options = {}
+    for spelling, text in pairs:
+        update(options, {_BY_SPELLING[spelling].name: _BY_SPELLING[spelling].read(text)})
+    return options, rest
+
+
+def update(options: Options, later: Options) -> None:
+    """The last one wins, except that mail types add up."""
+    for name, value in later.items():
+        options[name] = options.get(name, []) + value if name == "mail-type" else value
 
 
 def from_keywords(keywords: Mapping[str, object]) -> Options:

@@ -6,7 +6,7 @@ import re
 import shlex
 
 from supple.core.errors import UsageError
-from supple.formats.options import Options, from_arguments, overridden
+from supple.formats.options import Options, from_arguments, overridden, update
 
 MAX_SCRIPT_BYTES = 4 << 20
 
@@ -42,5 +42,5 @@ def _directives(path: str, script: bytes) -> Options:
                     raise UsageError(f"{rest[0]!r} is not an option")
             except (UsageError, ValueError) as error:
                 raise UsageError(f"{path}, line {number}: {error}") from None
-            found[match[1]] |= options
+            update(found[match[1]], options)
     return overridden(found[b"SBATCH"], found[b"SUPPLE"])

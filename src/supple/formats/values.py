@@ -8,6 +8,8 @@ from supple.core.spec import DEPENDENCY_KINDS, MAX_SIZE, MAX_TASK_RANGES, MAX_TA
 MAX_INDEX = 2**32 - 3  # Slurm writes the next one for "not in an array"
 MAX_LISTED_SIZES = 1000
 MAX_SECONDS = 100 * 365 * 86400
+MAIL_TYPES = ("BEGIN", "END", "FAIL", "REQUEUE", "TIME_LIMIT", "INVALID_DEPEND", "ALL", "ARRAY_TASKS")
+UNSENT_MAIL_TYPES = ("STAGE_OUT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50")
 
 
 def count(text: str, least: int = 0) -> int:
@@ -149,6 +151,19 @@ def appends(text: str) -> bool:
     if text.lower() not in ("append", "truncate"):
         raise ValueError("give append or truncate")
     return text.lower() == "append"
+
+
+def binds(text: str) -> bool:
+    if text.lower() not in ("cores", "none", "no"):
+        raise ValueError("give cores or none")
+    return text.lower() == "cores"
+
+
+def mail_types(text: str) -> list[str]:
+    names = [name.strip() for name in text.upper().split(",")]
+    if not set(names) <= {*MAIL_TYPES, *UNSENT_MAIL_TYPES, "NONE"}:
+        raise ValueError(f"give NONE, or some of {', '.join(MAIL_TYPES)} with commas")
+    return names
 
 
 def path(text: str) -> str:
