@@ -11,6 +11,8 @@ STAMP = f"stamp{EXTENSION_SUFFIXES[0]}.txt"
 # Clients import the plain modules, and would pay for the check and for loading the build.
 PACKAGES = ("supple.core.", "supple.policy.", "supple.sim.", "supple.formats.logs.job", "supple.formats.logs.swf")
 PLAIN = (
+    "supple.core.constraint",
+    "supple.core.entities",
     "supple.core.errors",
     "supple.core.spec",
     "supple.core.terms",
