@@ -1,6 +1,7 @@
 """Seeded random events. `World.send` checks the invariants after each one."""
 
 import random
+import re
 from contextlib import suppress
 from itertools import pairwise
 from math import inf
@@ -51,9 +52,38 @@ reservations.node = { start = 1970-01-01T00:08:00Z, end = 1970-01-01T00:15:00Z, 
 NAMES = ["", "-q low", "-q low", "-q urgent", "-A b", "-p first", "--reservation node", "--requeue", "-q alone"]
 
 
-def random_submission(rng, world, known):
+def random_demanding_options(rng):
+    words = [re.sub(r"--gpus\S* \d", "", random_options(rng))]
+    if rng.random() < 0.8:
+        option = rng.choice(["--gpus ", "--gpus-per-task ", "--gpus-per-task ", "--gres gpu:"])
+        words.append(f"{option}{rng.choice(['', '', 'a100:', 't4:'])}{rng.choice([1, 1, 2])}")
+    if rng.random() < 0.3:
+        words.append(f"-C {rng.choice(['ib', 'scratch', 'ib&scratch', 'ib|big', 'big|ib&scratch'])}")
+    if rng.random() < 0.2:
+        words.append("--gres-flags enforce-binding")
+    return " ".join(words)
+
+
+def equip_at_random(rng, world):
+    for name, node in list(world.state.machine.nodes.items()):
+        features = " ".join(rng.sample(["ib", "scratch", "big"], rng.randint(1, 3)))
+        types = " ".join(rng.choices(["a100", "a100", "t4", "t4", "v100"], k=len(node.gpus)))
+        world.equip(name, features, gpu_types=types, near_cpus=rng.randint(0, 4))
+
+
+def equipped(node, features, fault):
+    return events.Equip(node, frozenset(features), node.all_features, node.gpu_types, node.near_cpus, fault)
+
+
+def random_failure(rng, world):
+    node = rng.choice(list(world.state.machine.nodes.values()))
+    working = [name for name in sorted(node.all_features) if rng.random() < 0.7]
+    return equipped(node, working, rng.choice(["", "", "switch leaf has failed"]))
+
+
+def random_submission(rng, world, known, options):
     user, names = rng.choice("abc"), rng.choice(NAMES) if world.terms.classes else ""
-    event = events.Submit(world.request(f"{random_options(rng)} {names}", user), user, held=rng.random() < 0.1)
+    event = events.Submit(world.request(f"{options(rng)} {names}", user), user, held=rng.random() < 0.1)
     if rng.random() < 0.2:
         event.array = Array([range(rng.randint(1, 6))], rng.randint(0, 2))
     if known and rng.random() < 0.2:
@@ -80,14 +110,14 @@ def node_up(node):
     return events.NodeUp(node.name, node.total.cpus, node.total.memory, node.gpus)
 
 
-def random_event(rng, world, known):
+def random_event(rng, world, known, options=random_options):
     jobs, roll = list(world.state.jobs.values()), rng.random()
     if roll < 0.3:
         return events.Schedule()
     if roll < 0.7 and world.running:
         return random_report(rng, rng.choice(world.running), world.now)
     if roll < 0.88 or not jobs:
-        return random_submission(rng, world, known)
+        return random_submission(rng, world, known, options)
     if roll < 0.96:
         job = rng.choice(jobs)
         if job.array and job.array.waiting and rng.random() < 0.5:
@@ -112,6 +142,7 @@ def check_limits(world):
 def drain_everything(world):
     """With the faults over and every hold lifted, each job must come to an end."""
     for node in list(world.state.machine.nodes.values()):
+        world.send(equipped(node, node.all_features, ""))
         world.send(node_up(node))
         world.send(events.Drain(world.state.machine.nodes[node.name], None))
     for job in list(world.state.jobs.values()):
@@ -124,6 +155,15 @@ def drain_everything(world):
         else:
             world.advance(world.core.plan.wake - world.now)
     assert not world.state.jobs
+    for node in world.state.machine.nodes.values():
+        free, total = node.free, node.total
+        assert (free.cpus, free.memory, free.gpus, free.by_type) == (
+            total.cpus,
+            total.memory,
+            total.gpus,
+            total.by_type,
+        )
+        assert node.free_gpus == node.gpus
 
 
 @pytest.mark.parametrize(
@@ -145,6 +185,47 @@ def test_random_events_keep_the_invariants_and_every_job_ends(policy, seed):
     drain_everything(world)
     assert len(known) > 10
     assert len({job.id for job in known}) == len(known)
+
+
+@pytest.mark.parametrize(
+    ("policy", "seed"), [(name, seed) for name in PRESETS for seed in range(80 if name == "adaptive" else 6)]
+)
+def test_jobs_get_the_features_and_gpus_that_they_ask_for_through_random_failures(policy, seed):
+    rng = random.Random(seed)
+    terms = TERMS.partition("reservations")[0].replace("max_gpus = 3", "max_gpus = 9") if seed % 2 else ""
+    world = World(rng.randint(2, 3), rng.choice([4, 8]), gpus=rng.choice([2, 4, 6]), policy=policy, terms=terms)
+    equip_at_random(rng, world)
+    known = []
+    for _ in range(400):
+        world.now += rng.choice([0, 0, 0.1, 1, 15])
+        with suppress(UsageError):
+            if rng.random() < 0.03:
+                world.send(random_failure(rng, world))
+            effects = world.send(random_event(rng, world, known, random_demanding_options))
+            known += [effect.job for effect in effects if isinstance(effect, events.Accepted)]
+        assert not world.core.plan.faults
+    drain_everything(world)
+    assert any(job.sizes for job in known)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_backfill_never_delays_a_job_that_waits_for_a_type_of_gpu(seed):
+    rng = random.Random(seed)
+    world = World(nodes=rng.randint(1, 2), cpus=16, gpus=6, policy="easy")
+    equip_at_random(rng, world)
+    promised = {}
+    for _ in range(80):
+        with suppress(UsageError):
+            gpus = f"{rng.choice(['', '', 'a100:', 't4:'])}{rng.choice([1, 1, 2, 3])}"
+            world.submit(f"--gpus {gpus} --grace 0 -t 0:{rng.randint(1, 90)}")
+        if first := next(world.state.queue.walk(Sieve()), None):
+            wait = world.core.planner.explain(world.state, world.now, first)
+            assert wait.kind == BUSY
+            promised[first] = min(promised.get(first, inf), wait.until)
+        world.advance(rng.randint(0, 15))
+    world.advance(10**6)
+    assert promised
+    assert all(job.started <= time + 1e-6 for job, time in promised.items())
 
 
 @pytest.mark.parametrize("seed", range(60))

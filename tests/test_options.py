@@ -7,6 +7,7 @@ import pytest
 from world import request
 
 from supple import UsageError
+from supple.core.constraint import Constraint
 from supple.formats import filenames, hostlist, values
 from supple.formats.options import TABLE, from_arguments
 from supple.formats.script import read_script
@@ -27,6 +28,13 @@ from supple.formats.text import duration
         ("--mem 100K", {"node_memory": 1}),
         ("-N 2 --gpus 4", {"gpus": 2, "node_gpus": 0}),
         ("-n 3 --gpus 1", {"node_gpus": 1, "max_nodes": 1}),
+        ("--gpus A100:2", {"gpus": 2, "gpu_type": "a100"}),
+        ("--gres gpu:a100:2", {"node_gpus": 2, "gpu_type": "a100", "near": False}),
+        ("--gres GPU:2080Ti", {"node_gpus": 1, "gpu_type": "2080ti"}),
+        ("-n 2 --gpus-per-task typea:1 --gres-flags=enforce-binding", {"gpus": 1, "gpu_type": "typea", "near": True}),
+        ("--gpus-per-node t4:3 --gres-flags disable-binding", {"node_gpus": 3, "gpu_type": "t4", "near": False}),
+        ("--gpus a100:0 --gres-flags enforce-binding", {"gpu_type": "", "near": False, "plain": True}),
+        ("-C ib", {"plain": False}),
         ("-t 10:30", {"limit": 630}),
         ("-t 2-12", {"limit": 60 * 3600}),
         ("-t 90", {"limit": 5400}),
@@ -52,7 +60,20 @@ def test_options_make_a_request(options, fields):
         ("-N 3 -n 2", "3 nodes need as many tasks, not 2"),
         ("--mem 1G --mem-per-cpu 1G", "not both"),
         ("--elastic rubber", "the modes are"),
-        ("--gres gpu:a100:1", "type of GPU"),
+        ("--gpus a100:1,t4:1", "only one type of GPU"),
+        ("--gres gpu:a100:1 --gpus-per-task t4:1", "not a100 and t4"),
+        ("--gpus a100", "a type and a count"),
+        ("--gres gpu:-1", "a type and a count"),
+        ("--gres scratch:100", "gpu:TYPE:COUNT"),
+        ("--gres-flags one-task-per-sharing", "give enforce-binding"),
+        ("-C [a|b]", "matching OR"),
+        ("-C a*2", "counts of nodes"),
+        ("-C a&", "join features"),
+        ("-C (a|b", "join features"),
+        ("-C a)", "join features"),
+        ("-C a&!b", "join features"),
+        pytest.param(f"-C {'(' * 17}a{')' * 17}", "at most 16 deep", id="nested"),
+        pytest.param(f"-C {'a|' * 512}a", "1025 characters", id="long"),
         ("--exclusive", "--exclusive is not supported"),
         ("-a 1-99999999999", "at most 10000000 tasks"),
         ("-w n[1-999999999]", "at most 100000 hosts"),
@@ -77,6 +98,24 @@ def test_no_value_of_any_option_gives_anything_but_a_request_or_a_usage_error():
             continue
         accepted += 1
     assert accepted > 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "meeting"),
+    [
+        ("a&b|c", "c ab ac bc abc"),
+        ("a|b&c", "ac bc abc"),
+        ("a|(b,c)", "a ab ac bc abc"),
+        ("a & ((b) | c)", "ab ac abc"),
+    ],
+)
+def test_a_constraint_is_read_from_left_to_right_as_in_slurm(text, meeting):
+    sets = ["", "a", "b", "c", "ab", "ac", "bc", "abc"]
+    assert [each for each in sets if Constraint(text).met_by(frozenset(each))] == meeting.split()
+
+
+def test_gpus_read_back_as_slurm_writes_them():
+    assert [f"{values.gpus(text)}" for text in ("2", "a100:2")] == ["2", "a100:2"]
 
 
 def test_an_array_has_each_index_once_however_they_are_listed():

@@ -30,6 +30,7 @@ class World:
         self.state.usage = Usage(self.terms)
         self.core = Core(self.state, self.policy)
         self.now = 0.0
+        self._sizes = {}
         for number in range(1, nodes + 1):
             self.send(events.NodeUp(f"n{number}", cpus, memory, [f"g{number}{gpu}" for gpu in range(gpus)]))
 
@@ -40,7 +41,18 @@ class World:
     def send(self, event):
         effects = self.core.handle(event, self.now)
         check_invariants(self.state)
+        if not isinstance(event, events.NodeEvent):
+            _check_totals(self.state.machine)
+        for effect in effects:
+            if isinstance(effect, events.Start | events.Resize):
+                _check_new_units(effect.job, self._sizes.get(effect.job, 0) * isinstance(effect, events.Resize))
+        self._sizes = {job: size(job) for job in self.running}
         return effects
+
+    def equip(self, name, features="", lost="", gpu_types="", near_cpus=0, fault=""):
+        """Lists are given as words. `lost` features are those that do not work now."""
+        working, node = frozenset(features.split()), self.state.machine.nodes[name]
+        self.send(events.Equip(node, working, working.union(lost.split()), gpu_types.split(), near_cpus, fault))
 
     def request(self, options, user="ann"):
         return request_for(self.terms.applied(request(options).spec, user))
@@ -132,6 +144,18 @@ def _check_machine(machine, running):
             taken += gpus
         assert sorted(taken + node.free_gpus) == sorted(node.gpus)
         assert node.free.gpus == len(node.free_gpus)
+        if len(set(node.gpu_types)) > 1:
+            assert Counter(node.free.by_type) == Counter(gpu_types(node, node.free_gpus))
+            assert node.total.by_type == Counter(node.gpu_types)
+        else:
+            assert node.free.by_type is node.total.by_type is None
+
+
+def gpu_types(node, gpus):
+    return [node.gpu_types[node.gpus.index(gpu)] for gpu in gpus]
+
+
+def _check_totals(machine):
     usable = [node for node in machine.nodes.values() if node.usable]
     assert set(machine.open) == {node for node in usable if node.free.cpus}
     assert machine.free_gpus == sum(node.free.gpus for node in usable)
@@ -159,6 +183,19 @@ def _check_run(job):
         assert units <= asked.units_per_node
         assert node.name not in asked.exclude
         assert node.name in (asked.only or [node.name])
+
+
+def _check_new_units(job, old_size):
+    """A node may change under a running job, so this holds only at the moment when it is given."""
+    asked, allocation = job.request, job.run.allocation
+    for rank, node in list(allocation.ranks(allocation.size).items())[old_size:]:
+        assert node.up
+        assert not node.fault
+        assert asked.constraint is None or asked.constraint.met_by(node.features)
+        gpus = allocation.gpus_on(node, rank, rank + 1)
+        assert not asked.gpu_type or set(gpu_types(node, gpus)) == {asked.gpu_type}
+        if asked.near:
+            assert allocation.held[node] * asked.cpus <= node.near_cpus * len(allocation.gpus_on(node, 0, 10**9))
 
 
 def _check_array(job, jobs):

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from supple.controller.ledger import Ledger
 from supple.controller.prospects import add_prospects
-from supple.core.feasibility import impossibility
+from supple.core.feasibility import impossibility, units_when_mended
 from supple.core.job import Job
-from supple.core.machine import units_when_empty
+from supple.core.machine import Node, units_when_empty
 from supple.core.plan import BUSY, HEADROOM, LIMITED, PREEMPTING, RESERVED, SHRINKING, THROTTLED, UNAVAILABLE, Wait
 from supple.core.request import Request, request_for
 from supple.core.spec import SINGLETON
@@ -21,8 +21,11 @@ HELD = "held"
 DEPENDENCY = "dependency"
 DRAINED = "drained"
 DOWN = "down"
+FAILED = "failed"
 IMPOSSIBLE = "impossible"
 NO_NODES = "no nodes"
+
+REJOIN = "`supple up` on this machine, or `supple agent` on another,"
 
 
 class Reasons:
@@ -61,8 +64,11 @@ def _node_trouble(state: State, request: Request) -> str:
         return NO_NODES
     if impossibility(machine, request):
         return IMPOSSIBLE
-    undrained = (node for node in machine.nodes.values() if node.drained is None)
-    return DOWN if units_when_empty(request, undrained) >= request.smallest else DRAINED
+    undrained = [node for node in machine.nodes.values() if node.drained is None]
+    if units_when_mended(request, undrained) < request.smallest:
+        return DRAINED
+    sound = [node for node in undrained if not node.fault]
+    return DOWN if units_when_empty(request, sound) >= request.smallest else FAILED
 
 
 def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
@@ -73,7 +79,7 @@ def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
     usable = [node.free for node in state.machine.nodes.values() if node.usable]
     nodes = request.spec.fewest_nodes
     why = Explanation(
-        job.id, "pending", reason, "", waiting_helps=reason not in (HELD, DRAINED, DOWN, IMPOSSIBLE, NO_NODES)
+        job.id, "pending", reason, "", waiting_helps=reason not in (HELD, DRAINED, DOWN, FAILED, IMPOSSIBLE, NO_NODES)
     )
     why.free = Amounts(state.machine.free_cpus, sum(free.memory for free in usable), sum(free.gpus for free in usable))
     why.needs = Amounts(
@@ -109,7 +115,7 @@ def _not_waiting(ledger: Ledger, job: Job) -> Explanation:
         elif run.asked:
             why.message += f" Size {run.asked} was requested."
         if down := [node.name for node in run.allocation.held if not node.up]:
-            why.nodes, why.advice = down, f"The agent of {listed(down)} is gone; `supple up` starts it again."
+            why.nodes, why.advice = down, f"The agent of {listed(down)} is gone; {REJOIN} starts it again."
     return why
 
 
@@ -151,25 +157,50 @@ def _throttle(why: Explanation, parent: Job) -> None:
 
 
 def _nodes(why: Explanation, state: State, request: Request) -> None:
-    nodes = state.machine.nodes.values()
     if why.reason == NO_NODES:
         why.message, why.advice = "The cluster has no nodes.", "`supple up --nodes 1` uses this machine."
     elif why.reason == IMPOSSIBLE:
         why.message = f"The cluster has changed, and {impossibility(state.machine, request)}."
         why.advice = "Cancel it and ask for less, or add nodes with `supple up --nodes`."
     else:
-        alone = request_for(replace(request.spec, min_nodes=1))
-        unusable = [node for node in nodes if units_when_empty(alone, [node]) and not node.usable]
-        blamed = [node for node in unusable if (node.drained is not None) == (why.reason == DRAINED)]
-        why.nodes = [node.name for node in blamed]
-        named = [f"{node.name} ({node.drained})" if node.drained else node.name for node in blamed]
-        most = units_when_empty(request, (node for node in nodes if node.usable))
-        why.message = (
-            f"It needs size {request.smallest}, and the nodes in service hold at most {most}, even when idle. "
-            f"{why.reason.capitalize()}: {listed(named)}."
-        )
-        fix = f"supple resume {' '.join(why.nodes[:5])}" if why.reason == DRAINED else "supple up"
-        why.advice = f"`{fix}` puts them back in service."
+        _out_of_service(why, list(state.machine.nodes.values()), request)
+
+
+def _out_of_service(why: Explanation, nodes: list[Node], request: Request) -> None:
+    alone = request_for(replace(request.spec, min_nodes=1))
+    blamed = [node for node in nodes if _trouble(node, request) == why.reason and units_when_mended(alone, [node])]
+    why.nodes = [node.name for node in blamed]
+    most = units_when_empty(request, (node for node in nodes if node.usable))
+    why.message = f"It needs size {request.smallest}, and the nodes in service hold at most {most}, even when idle. "
+    if why.reason == FAILED:
+        causes = list(dict.fromkeys(cause for node in blamed for cause in _failures(node, request)))
+        why.message += f"It is kept off {listed(why.nodes)} because {listed(causes)}."
+        why.advice = "It can start once that works again; `supple nodes --tree` shows what is out."
+        return
+    named = [f"{node.name} ({node.drained})" if node.drained else node.name for node in blamed]
+    why.message += f"{why.reason.capitalize()}: {listed(named)}."
+    fix = f"`supple resume {' '.join(why.nodes[:5])}`" if why.reason == DRAINED else REJOIN
+    why.advice = f"{fix} puts them back in service."
+
+
+def _trouble(node: Node, request: Request) -> str:
+    if node.drained is not None:
+        return DRAINED
+    if _failures(node, request):
+        return FAILED
+    return "" if node.up else DOWN
+
+
+def _failures(node: Node, request: Request) -> list[str]:
+    """Those that keep the job off the node."""
+    if node.fault:
+        return [node.fault]
+    if request.constraint is None or request.constraint.met_by(node.features):
+        return []
+    lost = node.all_features - node.features
+    # The name of what has failed is itself among the lost features.
+    unexplained = f"{', '.join(sorted(lost))} cannot be reached"
+    return [node.outages.get(name, unexplained) for name in sorted(lost & request.constraint.names)]
 
 
 def _resources(why: Explanation, ledger: Ledger, job: Job, now: float) -> None:

@@ -89,6 +89,15 @@ class Allocation:
                 gpus += block.gpus[max(first - block.rank, 0) * each : max(last - block.rank, 0) * each]
         return gpus
 
+    def gpus_within(self, node: Node, size: int) -> list[str]:
+        """Those that its first `size` units hold on a node."""
+        gpus: list[str] = []
+        for block in self.blocks:
+            if size > 0 and block.node is node:
+                gpus += block.gpus[: size * self.request.gpus] + ([] if gpus else self.node_gpus.get(node, []))
+            size -= block.units
+        return gpus
+
     def grow(self, machine: Machine, layout: Layout) -> None:
         request = self.request
         if not self.size:  # it starts on usable nodes only
@@ -97,8 +106,9 @@ class Allocation:
             rank = self.blocks[-1].rank + self.blocks[-1].units if self.blocks else 0
             own = shared = NO_GPUS
             if request.gpus or request.node_gpus:
-                shared = node.free_gpus[: 0 if node in self.held else request.node_gpus]
-                own = node.free_gpus[len(shared) : len(shared) + units * request.gpus]
+                offered = node.offered_gpus(request.gpu_type)
+                shared = offered[: 0 if node in self.held else request.node_gpus]
+                own = offered[len(shared) : len(shared) + units * request.gpus]
             self.add(machine, Block(node, rank, units, own), shared)
 
     def add(self, machine: Machine, block: Block, node_gpus: list[str]) -> None:
@@ -109,6 +119,8 @@ class Allocation:
             node.free_gpus = [gpu for gpu in node.free_gpus if gpu not in block.gpus and gpu not in node_gpus]
         self.blocks.append(block)
         self._hold(machine, node, block.units)
+        if node.mixed:
+            node.recount()
 
     def shrink(self, machine: Machine, size: int) -> None:
         while self.size > size:
@@ -134,6 +146,8 @@ class Allocation:
         if each or self.node_gpus:
             freed = block.gpus[first * each : last * each] + ([] if node in self.held else self.node_gpus.pop(node, []))
             node.free_gpus = [gpu for gpu in node.gpus if gpu in freed or gpu in node.free_gpus]
+            if node.mixed:
+                node.recount()
 
     def _hold(self, machine: Machine, node: Node, more: int) -> None:
         held = self.held.get(node, 0)

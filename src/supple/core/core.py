@@ -5,7 +5,7 @@ from supple.core.errors import UsageError
 from supple.core.events import Effect, Event
 from supple.core.job import PENDING, TIMEOUT, Job, Run
 from supple.core.lifecycle import Lifecycle
-from supple.core.machine import Node
+from supple.core.machine import Layout, Node
 from supple.core.plan import Plan, Planner, grow_problem, requeue_problem, shrink_problem, start_problem
 from supple.core.resizing import Resizing, must_settle_first
 from supple.core.state import State
@@ -22,6 +22,8 @@ class Core:
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         """Apply an event and return its effects. One that is refused raises UsageError and changes nothing."""
+        if self.state.machine.stale and not isinstance(event, events.NodeEvent):
+            self.state.machine.refresh()
         if isinstance(event, events.Schedule):
             self._schedule(now)
         elif isinstance(event, events.Submit):
@@ -78,6 +80,8 @@ class Core:
         nodes = self.state.machine.nodes
         if isinstance(event, events.NodeUp):
             self.state.machine.put(_joined(nodes.get(event.name), event))
+        elif isinstance(event, events.Equip):
+            _equip(event.node, event)
         elif isinstance(event, events.NodeDown):
             event.node.up = False
             if event.remove and not event.node.busy:
@@ -86,7 +90,7 @@ class Core:
             event.node.drained = event.reason
         else:
             raise TypeError(f"unknown event {event!r}")
-        self.state.machine.refresh()
+        self.state.machine.stale = True
 
     def _schedule(self, now: float) -> None:
         state = self.state
@@ -108,20 +112,36 @@ class Core:
                 plan.faults[job] = problem
             elif not must_settle_first(job, _run(job)):
                 self._resizing.shrink(job, _run(job), size, cause, now)
-        for job, layout in plan.starts:
+        if self.state.machine.mixed:
+            self._give_by_type(plan, now)
+        else:
+            self._give(plan, plan.starts, plan.grows, now)
+        for job, problem in plan.faults.items():
+            self._set_aside(job, f"the scheduler could not plan it: {problem}", now)
+
+    def _give_by_type(self, plan: Plan, now: float) -> None:
+        """Jobs that name a type of GPU choose first. What the others take is known only to the next pass."""
+        for typed in (True, False):
+            starts = [(job, layout) for job, layout in plan.starts if bool(job.request.gpu_type) == typed]
+            grows = {job: layout for job, layout in plan.grows.items() if bool(job.request.gpu_type) == typed}
+            self._give(plan, starts, grows, now)
+        for job, layout in [*plan.starts, *plan.grows.items()]:
+            if job.request.gpus_for(1) and not job.request.gpu_type and job not in plan.faults:
+                self._stale |= any(node.mixed for node in layout)
+
+    def _give(self, plan: Plan, starts: list[tuple[Job, Layout]], grows: dict[Job, Layout], now: float) -> None:
+        for job, layout in starts:
             if problem := start_problem(self.state, job, layout):
                 plan.faults[job] = problem
             else:
                 self._lifecycle.start(job, layout, now)
                 if dependents := self.state.dependents:  # a start can release some
                     self._stale |= job in dependents or job.parent in dependents
-        for job, layout in plan.grows.items():
+        for job, layout in grows.items():
             if problem := grow_problem(job, layout):
                 plan.faults[job] = problem
             else:
                 self._resizing.grow(job, _run(job), layout, now)
-        for job, problem in plan.faults.items():
-            self._set_aside(job, f"the scheduler could not plan it: {problem}", now)
 
     def _requeue(self, plan: Plan, causes: dict[Job, str], now: float) -> None:
         for job, cause in causes.items():
@@ -151,6 +171,16 @@ def _joined(known: Node | None, event: events.NodeUp) -> Node:
         if (known.total.cpus, known.gpus) != (event.cpus, event.gpus):
             raise UsageError(f"node {event.name} has running jobs, so its CPUs and GPUs cannot change")
         node = known
-    node.drained = known.drained if known else None
+    elif known:
+        node.drained = known.drained
+        node.equip_like(known)
     node.up = True
     return node
+
+
+def _equip(node: Node, event: events.Equip) -> None:
+    if len(event.gpu_types) not in (0, len(node.gpus)):
+        raise UsageError(f"node {node.name} has {len(node.gpus)} GPUs, so it cannot have {len(event.gpu_types)} types")
+    node.features, node.all_features, node.outages = event.features, event.all_features, event.outages
+    node.near_cpus, node.fault = event.near_cpus, event.fault
+    node.set_gpu_types([name.lower() for name in event.gpu_types] or [""] * len(node.gpus))

@@ -124,7 +124,11 @@ class Ended(Event):
         self.time = time
 
 
-class NodeUp(Event):
+class NodeEvent(Event):
+    """It takes the same time on a machine of any size, and leaves the machine stale."""
+
+
+class NodeUp(NodeEvent):
     def __init__(self, name: str, cpus: int, memory: int, gpus: list[str]) -> None:
         self.name = name
         self.cpus = cpus
@@ -132,13 +136,35 @@ class NodeUp(Event):
         self.gpus = gpus
 
 
-class NodeDown(Event):
+class Equip(NodeEvent):
+    """What a node offers beyond amounts, and what has failed. Jobs that run there are left as they are."""
+
+    def __init__(
+        self,
+        node: Node,
+        features: frozenset[str],
+        all_features: frozenset[str],
+        gpu_types: list[str],
+        near_cpus: int,
+        fault: str,
+        outages: dict[str, str] | None = None,
+    ) -> None:
+        self.node = node
+        self.features = features
+        self.all_features = all_features
+        self.gpu_types = gpu_types
+        self.near_cpus = near_cpus
+        self.fault = fault
+        self.outages = outages or {}
+
+
+class NodeDown(NodeEvent):
     def __init__(self, node: Node, remove: bool = False) -> None:
         self.node = node
         self.remove = remove
 
 
-class Drain(Event):
+class Drain(NodeEvent):
     def __init__(self, node: Node, reason: str | None) -> None:
         self.node = node
         self.reason = reason  # None resumes it

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from supple.core.constraint import constraint_for
 from supple.core.spec import MAX_SIZE, Spec
 
 
@@ -25,7 +26,10 @@ class Request:
         self.units_per_node = spec.units_per_node
         self.only = _names(spec.only)
         self.exclude = _names(spec.exclude)
-        self.names_nodes = bool(spec.only or spec.exclude)
+        self.constraint = constraint_for(spec.constraint) if spec.constraint else None
+        self.gpu_type = spec.gpu_type
+        self.near = spec.near
+        self.selective = bool(spec.only or spec.exclude or spec.constraint or spec.gpu_type)  # about its nodes
         self.limit = spec.limit
         self.mode = spec.mode
         self.grace = spec.grace
@@ -38,6 +42,7 @@ class Request:
         self.shape = _shape(
             (spec.cpus, spec.memory, spec.gpus, spec.node_memory, spec.node_gpus),
             (spec.min_nodes, spec.max_nodes, spec.units_per_node),
+            (spec.constraint, spec.gpu_type, spec.near),
             self.only,
             self.exclude,
         )
@@ -46,7 +51,7 @@ class Request:
         self.plain = (  # any free CPU will do for a unit
             (spec.cpus, spec.min_nodes, spec.max_nodes) == (1, 1, MAX_SIZE)
             and spec.units_per_node >= spec.largest
-            and not (spec.memory or spec.node_memory or spec.gpus or spec.node_gpus or spec.only or spec.exclude)
+            and not (spec.memory or spec.node_memory or spec.gpus or spec.node_gpus or self.selective)
         )
 
     def at_most(self, size: int) -> int:
@@ -82,7 +87,13 @@ def request_for(spec: Spec) -> Request:
 
 
 @lru_cache(maxsize=4096)
-def _shape(unit: tuple[int, ...], spread: tuple[int, ...], only: frozenset[str], exclude: frozenset[str]) -> object:
+def _shape(
+    unit: tuple[int, ...],
+    spread: tuple[int, ...],
+    hardware: tuple[str, str, bool],
+    only: frozenset[str],
+    exclude: frozenset[str],
+) -> object:
     """A token for all that decides where units fit. Requests that have the same share what is known of that."""
     return object()
 

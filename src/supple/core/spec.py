@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from supple.core.constraint import constraint_for, is_name
 from supple.core.errors import UsageError
 
 WORKERS: Final = "workers"
@@ -51,6 +52,10 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     reservation: str = ""
     requeue: bool | None = None  # it may be stopped for a higher class, and run again; None leaves it to its class
 
+    constraint: str = ""  # on the features of each of its nodes
+    gpu_type: str = ""  # in lower case
+    near: bool = False  # its CPUs must lie in the NUMA domains of its GPUs
+
     @property
     def malleable(self) -> bool:
         return bool(self.mode) and not self.evolving and self.smallest < self.largest
@@ -82,3 +87,16 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
             raise UsageError("the time limit must be positive, and the grace period finite")
         if self.mode and self.mode not in MODES:
             raise UsageError(f"--elastic takes {', '.join(MODES)}, not {self.mode!r}")
+        if self.constraint or self.gpu_type or self.near:
+            self._check_hardware()
+
+    def _check_hardware(self) -> None:
+        if (self.gpu_type or self.near) and not (self.gpus or self.node_gpus):
+            raise UsageError("a job without GPUs can ask neither for their type nor for CPUs near them")
+        if self.gpu_type and not (is_name(self.gpu_type) and self.gpu_type == self.gpu_type.lower()):
+            raise UsageError(f"{self.gpu_type[:80]!r} is not a type of GPU in lower case, such as a100")
+        if self.constraint:
+            try:
+                constraint_for(self.constraint)
+            except ValueError as error:
+                raise UsageError(f"--constraint {self.constraint[:80]!r}: {error}") from None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from supple.core.errors import UsageError
 from supple.core.spec import MANAGED, MAX_SIZE, Spec
 from supple.formats.options import Options
+from supple.formats.values import Gpus
 
 
 def build_request(options: Options) -> tuple[Spec, int]:
@@ -23,6 +24,10 @@ def build_request(options: Options) -> tuple[Spec, int]:
         raise UsageError("give --mem or --mem-per-cpu, not both")
     cpus = options.get("cpus-per-task", 1) * (tasks or 1)
     warning = options.get("signal", (0, None))[1]
+    total, per_task = options.get("gpus", Gpus()), options.get("gpus-per-task", Gpus())
+    on_node = options.get("gpus-per-node", Gpus())
+    on_node = on_node if on_node.number else options.get("gres", Gpus())
+    asked = [gpus for gpus in (total, per_task, on_node) if gpus.number]
     request = Spec(
         smallest=sizes[0],
         largest=sizes[-1],
@@ -30,9 +35,9 @@ def build_request(options: Options) -> tuple[Spec, int]:
         choices=sizes if isinstance(sizes, tuple) and len(sizes) > 1 else (),
         cpus=cpus,
         memory=options.get("mem-per-cpu", 0) * cpus,
-        gpus=options.get("gpus-per-task", 0) * (tasks or 1),
+        gpus=per_task.number * (tasks or 1),
         node_memory=options.get("mem", 0),
-        node_gpus=options.get("gpus-per-node") or options.get("gres", 0),
+        node_gpus=on_node.number,
         min_nodes=fewest,
         max_nodes=most,
         units_per_node=(per_node or MAX_SIZE) if by_task else 1 if sizes[-1] > 1 else MAX_SIZE,
@@ -47,11 +52,21 @@ def build_request(options: Options) -> tuple[Spec, int]:
         partition=options.get("partition", ""),
         reservation=options.get("reservation", ""),
         requeue=False if "no-requeue" in options else options.get("requeue"),
+        constraint=options.get("constraint", ""),
+        gpu_type=_gpu_type(asked),
+        near=bool(asked) and options.get("gres-flags", False),
     )
-    if options.get("gpus"):
-        request = _with_total_gpus(request, options["gpus"])
+    if total.number:
+        request = _with_total_gpus(request, total.number)
     request.check()
     return request, tasks
+
+
+def _gpu_type(asked: list[Gpus]) -> str:
+    types = sorted({gpus.type for gpus in asked if gpus.type})
+    if len(types) > 1:
+        raise UsageError(f"a job can ask for only one type of GPU, not {' and '.join(types)}")
+    return types[0] if types else ""
 
 
 def _node_bounds(options: Options, named: int) -> tuple[int, int]:

@@ -2,7 +2,9 @@
 
 import re
 from math import ceil, inf
+from typing import NamedTuple
 
+from supple.core.constraint import constraint_for, is_name
 from supple.core.spec import DEPENDENCY_KINDS, MAX_SIZE, MAX_TASK_RANGES, MAX_TASKS, MODES
 
 MAX_INDEX = 2**32 - 3  # Slurm writes the next one for "not in an array"
@@ -94,19 +96,44 @@ def memory(text: str) -> int:
     return ceil(float(match[1]) * 1024.0 ** ("kmgt".index(match[2] or "m") - 1))
 
 
-def gpus(text: str) -> int:
-    if ":" in text:
-        raise ValueError("choosing a type of GPU is not supported; give a count")
-    return count(text)
+class Gpus(NamedTuple):
+    number: int = 0
+    type: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type}:{self.number}" if self.type else str(self.number)
 
 
-def gres(text: str) -> int:
+def gpus(text: str) -> Gpus:
+    if "," in text:
+        raise ValueError("a job can ask for only one type of GPU")
+    name, colon, number = text.rpartition(":")
+    if not number.isdecimal() or (colon and not is_name(name)):
+        raise ValueError("give a count, or a type and a count such as a100:2")
+    return Gpus(count(number), name.lower())
+
+
+def gres(text: str) -> Gpus:
     name, colon, rest = text.partition(":")
     if name.lower() == "none":
-        return 0
+        return Gpus()
     if name.lower() != "gpu" or "," in rest:
-        raise ValueError("only gpu:COUNT is supported")
-    return gpus(rest) if colon else 1
+        raise ValueError("only one of gpu:COUNT, gpu:TYPE and gpu:TYPE:COUNT is supported")
+    if is_name(rest) and not rest.removeprefix("-").isdecimal():
+        return Gpus(1, rest.lower())
+    return gpus(rest) if colon else Gpus(1)
+
+
+def enforces_binding(text: str) -> bool:
+    if text.lower() not in ("enforce-binding", "disable-binding"):
+        raise ValueError("give enforce-binding or disable-binding")
+    return text.lower() == "enforce-binding"
+
+
+def constraint(text: str) -> str:
+    if text:
+        constraint_for(text)
+    return text
 
 
 def dependencies(text: str) -> tuple[list[tuple[str, str]], bool]:

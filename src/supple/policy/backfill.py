@@ -3,7 +3,7 @@
 from math import inf
 
 from supple.core.job import Job
-from supple.core.machine import NOWHERE, Layout
+from supple.core.machine import NOWHERE, Layout, Node, Resources
 from supple.core.plan import BUSY, RESERVED, UNAVAILABLE, Wait
 from supple.core.queue import ANY
 from supple.policy.draft import Admission, Draft, Reservation
@@ -100,15 +100,19 @@ class Easy(Admit):
                         tally.update(node)
                 fits = (tally is None or tally.total >= job.request.smallest) and _fits(spare, job)
         if fits:
-            self._set_aside(spare, job)
+            self._set_aside(draft, spare, job)
         return Reservation(job, time, spare, blockers)
 
-    def _set_aside(self, spare: Fence, job: Job) -> None:
+    def _set_aside(self, draft: Draft, spare: Fence, job: Job) -> None:
         request = job.request
         if spare.space:
             # Were this place to move when others shrink, a job could be refused the room just made for it.
             rooms = spare.space.steady_rooms(request)
-            spare.move(request, NOWHERE, self.place.choose(request, request.smallest, rooms))
+            layout = self.place.choose(request, request.smallest, rooms)
+            spare.move(request, NOWHERE, layout)
+            for node in layout if request.gpu_type else NOWHERE:
+                if node.mixed and _is_exposed(draft, node, request.gpu_type, spare.space.free(node)):
+                    spare.space.guard(node, request.gpu_type)
         else:
             spare.cpus -= request.least_cpus
 
@@ -154,11 +158,19 @@ def kept_for(reservation: Reservation, draft: Draft, job: Job, units: int) -> Wa
 
 def _release(draft: Draft, spare: Fence, job: Job) -> Layout:
     if spare.space and job.run:
-        layout = job.run.allocation.layout(draft.certain(job, job.run))
-        spare.move(job.request, layout, NOWHERE)
-        return layout
+        size = draft.certain(job, job.run)
+        spare.space.resize(job.run.allocation, size, 0)
+        spare.cpus = spare.space.cpus
+        return job.run.allocation.layout(size)
     spare.cpus += draft.returned(job)
     return NOWHERE
+
+
+def _is_exposed(draft: Draft, node: Node, gpu_type: str, spare: Resources) -> bool:
+    """Whether a job that starts now, or once others have shrunk, could take more of the type than is spare."""
+    if node.free.gpus_of(gpu_type) > spare.gpus_of(gpu_type):
+        return True
+    return any(job.request.gpus_for(run.allocation.held.get(node, 0)) for job, run in draft.state.giving.items())
 
 
 def _withdraw(spare: Fence, admission: Admission) -> None:

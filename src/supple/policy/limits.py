@@ -5,7 +5,7 @@ from math import inf
 from supple.core import terms
 from supple.core.events import Effect
 from supple.core.job import Job
-from supple.core.machine import NOWHERE, Node, Resources, best_rooms, room, size_of
+from supple.core.machine import NOWHERE, Node, best_rooms, room, size_of
 from supple.core.plan import LIMITED, Wait
 from supple.core.queue import ANY
 from supple.core.request import Request
@@ -185,7 +185,7 @@ def _fits_beside(draft: Draft, job: Job, windows: list[Window]) -> bool:
     """If no other job ran."""
     rooms, taken = {}, _peak(draft, windows, [{} for _ in windows])
     for node in draft.state.machine.nodes.values():
-        left = Resources(node.total.cpus - taken.get(node, 0), node.total.memory, node.total.gpus)
+        left = node.total.without_cpus(taken.get(node, 0))
         if node.usable and (units := room(job.request, node, left, 0)):
             rooms[node] = units
     return size_of(best_rooms(job.request, rooms, NOWHERE)) >= job.request.smallest

@@ -2,7 +2,7 @@
 
 from supple.core.events import Effect, Start
 from supple.core.job import Job
-from supple.core.machine import NOWHERE, Layout
+from supple.core.machine import NOWHERE
 from supple.core.plan import BUSY, LIMITED, PREEMPTING, Wait
 from supple.core.queue import ANY
 from supple.core.terms import Terms
@@ -68,14 +68,14 @@ class Preempting(Admit):
             victim = next(candidates, None)
             if victim is None:
                 for each in victims:
-                    space.move(each.request, NOWHERE, _firm(draft, each))
+                    _put_back(draft, space, each)
                 return False
             victims.append(victim)
-            space.move(victim.request, _firm(draft, victim), NOWHERE)
+            _take_out(draft, space, victim)
         for victim in reversed(victims):
-            space.move(victim.request, NOWHERE, _firm(draft, victim))
+            _put_back(draft, space, victim)
             if space.capacity(request, request.smallest, NOWHERE, None) < request.smallest:
-                space.move(victim.request, _firm(draft, victim), NOWHERE)
+                _take_out(draft, space, victim)
                 draft.plan.requeues = (draft.plan.requeues or {}) | {victim: f"preempted by job {job.id}"}
         rooms = space.rooms(request, request.smallest, NOWHERE, None)
         space.move(request, NOWHERE, self._place.choose(request, request.smallest, rooms))
@@ -102,10 +102,15 @@ def _without_the_ending(draft: Draft) -> Space:
     space = draft.reach.copy()
     for job in draft.state.timeline.jobs:
         if job.run and job.run.ending:
-            space.move(job.request, _firm(draft, job), NOWHERE)
+            _take_out(draft, space, job)
     return space
 
 
-def _firm(draft: Draft, job: Job) -> Layout:
+def _take_out(draft: Draft, space: Space, job: Job) -> None:
     assert job.run is not None
-    return job.run.allocation.layout(draft.certain(job, job.run))
+    space.resize(job.run.allocation, draft.certain(job, job.run), 0)
+
+
+def _put_back(draft: Draft, space: Space, job: Job) -> None:
+    assert job.run is not None
+    space.resize(job.run.allocation, 0, draft.certain(job, job.run))

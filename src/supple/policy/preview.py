@@ -167,6 +167,7 @@ def _copy(policy: Policy, state: State, jobs: list[Job], now: float) -> State:
     for name, node in state.machine.nodes.items():
         twin.machine.nodes[name] = other = Node(name, node.total.cpus, node.total.memory, node.gpus, node.network)
         other.up, other.drained = node.up, node.drained
+        other.equip_like(node)
     twin.machine.refresh()
     copies = {job: _copy_job(job, twin) for job in jobs}
     for job, other_job in copies.items():

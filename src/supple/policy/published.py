@@ -114,8 +114,7 @@ class Strategy(Size):
         sizes, space = self._shrunk(draft, donors, size * request.cpus, keep_preferred), draft.soon.copy()
         for donor, run in donors:
             if donor in sizes:
-                layout = run.allocation.layout
-                space.move(donor.request, layout(draft.target(donor, run)), layout(sizes[donor]))
+                space.resize(run.allocation, draft.target(donor, run), sizes[donor])
         if space.capacity(request, size, NOWHERE, None) < size:  # it lacks something other than CPUs
             return False
         space.move(request, NOWHERE, self._place.choose(request, size, space.rooms(request, size, NOWHERE, None)))

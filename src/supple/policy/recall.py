@@ -21,8 +21,7 @@ class Donor:
         self.steps: list[int] = []  # the sizes that it has come down from
 
     def move(self, space: Space, size: int) -> None:
-        allocation = self.run.allocation
-        space.move(self.job.request, allocation.layout(self.size), allocation.layout(size))
+        space.resize(self.run.allocation, self.size, size)
         self.size = size
 
     def step(self, space: Space, cpus: int) -> list[Node]:
@@ -47,8 +46,7 @@ def space_without(draft: Draft, donors: list[Donor]) -> Space:
     """What would be free if each donor went down to its floor."""
     space = draft.soon.copy()
     for donor in donors:
-        allocation = donor.run.allocation
-        space.move(donor.job.request, allocation.layout(donor.size), allocation.layout(donor.floor))
+        space.resize(donor.run.allocation, donor.size, donor.floor)
     return space
 
 
@@ -71,10 +69,9 @@ def recall(
     layout = place.choose(request, units, space.rooms(request, units, held, fence))
     space.move(request, held, joined(held, layout))
     for donor in sorted([donor for donor in donors if donor.steps], reverse=True):
-        _undo_needless_steps(donor, space, layout)
+        _undo_needless_steps(donor, space, layout, request.gpu_type)
         if donor.steps:
-            allocation = donor.run.allocation
-            draft.soon.move(donor.job.request, allocation.layout(donor.steps[0]), allocation.layout(donor.size))
+            draft.soon.resize(donor.run.allocation, donor.steps[0], donor.size)
             draft.plan.shrinks[donor.job] = (donor.size, making_room_for(job))
     return layout
 
@@ -112,14 +109,15 @@ def _first_claimant(draft: Draft) -> Job:
     return next(job for job, wait in draft.plan.waits.items() if wait is draft.making_room)
 
 
-def _undo_needless_steps(donor: Donor, space: Space, layout: Layout) -> None:
+def _undo_needless_steps(donor: Donor, space: Space, layout: Layout, gpu_type: str) -> None:
     """A step may have freed the wrong node or the wrong resource."""
     while donor.steps:
         size = donor.size
         donor.move(space, donor.steps[-1])
         for node in donor.run.allocation.layout(donor.size):
             free = space.free(node)
-            if free.overdrawn or (node in layout and free.cpus < space.withheld.get(node, 0)):
+            lacking = node in layout and (free.cpus < space.withheld.get(node, 0) or free.gpus_of(gpu_type) < 0)
+            if free.overdrawn or lacking:
                 donor.move(space, size)
                 return
         donor.steps.pop()

@@ -2,6 +2,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from supple.core.allocation import Allocation
 from supple.core.job import Job, Run
 from supple.core.machine import NOWHERE, Layout, Machine, Node, Resources, best_rooms, room, size_of
 from supple.core.queue import ANY
@@ -59,6 +60,26 @@ class Space:
             if node not in new:
                 self._set(request, node, held, 0)
 
+    def resize(self, allocation: Allocation, old: int, new: int) -> None:
+        """Let a running job hold its first `new` units instead of its first `old`. Which GPUs those have is known."""
+        request, layout = allocation.request, allocation.layout
+        if not (self.machine.mixed and request.gpus_for(1)):
+            self.move(request, layout(old), layout(new))
+            return
+        before = {node: (self.changed.get(node) or node.free).by_type for node in layout(max(old, new))}
+        self.move(request, layout(old), layout(new))
+        for node, by_type in before.items():
+            if by_type is not None and node in self.changed:
+                held = node.count_types(allocation.gpus_within(node, old))
+                holds = node.count_types(allocation.gpus_within(node, new))
+                left = {name: count + held[name] - holds[name] for name, count in by_type.items()}
+                self.changed[node] = self.changed[node].with_types(left)
+
+    def guard(self, node: Node, gpu_type: str) -> None:
+        """Leave to jobs that name no type only as many GPUs as could all be of this one."""
+        free = self.free(node)
+        self.changed[node] = Resources(free.cpus, free.memory, min(free.gpus, free.gpus_of(gpu_type)), free.by_type)
+
     def counts(self, request: Request, fence: "Fence | None") -> bool:
         """Whether any CPUs will do for the job."""
         return request.plain and self.machine.pooled and not self.withheld and not (fence and fence.space)
@@ -96,7 +117,7 @@ class Space:
         if free.cpus < request.cpus:
             return 0
         if self.withheld and node in self.withheld:
-            free = Resources(free.cpus - self.withheld[node], free.memory, free.gpus)
+            free = free.without_cpus(self.withheld[node])
         return room(request, node, free.within(fence.free(node)) if fence else free, held)
 
     def search(self, request: Request, held: Layout, fence: "Space | None", enough: int, ample: int) -> Layout:
@@ -127,7 +148,7 @@ class Space:
             for job, run in self._giving.items():
                 size = kept(job, run) if self._to_least else run.target
                 if size < run.allocation.size:
-                    self.move(job.request, run.allocation.held, run.allocation.layout(size))
+                    self.resize(run.allocation, run.allocation.size, size)
             self.cpus, self._giving = cpus, None
 
     def _set(self, request: Request, node: Node, held: int, units: int) -> None:
