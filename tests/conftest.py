@@ -1,13 +1,15 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "world")
+pytest.register_assert_rewrite("harness", "hosts", "world")
 
 from harness import NOBODY, Site, as_nobody, needs_root  # noqa: E402
+from hosts import Network  # noqa: E402
 
 
 @pytest.fixture
@@ -29,6 +31,21 @@ def site(monkeypatch):
 def cluster(site):
     """One node of 4 CPUs."""
     return site.up()
+
+
+@pytest.fixture
+def listening(site):
+    """No node yet, and a listener on loopback."""
+    return site.up(nodes=0, listen="127.0.0.1:0")
+
+
+@pytest.fixture
+def network(site):
+    """Hosts in namespaces of their own. The site's commands run on the first."""
+    if os.geteuid() or not all(map(shutil.which, ["ip", "nft", "nsenter", "unshare"])):
+        pytest.skip("it needs root, iproute2, nftables and util-linux")
+    with closing(Network(site)) as made:
+        yield made
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -49,6 +50,25 @@ def kill(pid):
     """Return when it is dead, and its sockets and locks have gone with it."""
     os.kill(pid, signal.SIGKILL)
     until(lambda: not alive(pid))
+
+
+def kill_family(process):
+    with suppress(psutil.Error):
+        family = [process, *process.children(recursive=True)]
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        until(lambda: not any(alive(member.pid) for member in family))
+
+
+def cgroups_of(runtime):
+    """Those that the agents in this directory have made, innermost first."""
+    found = []
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for mount in [Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").glob("*")]:
+            for tail in ("/job-*", ""):
+                found += (mount / line.split(":", 2)[2].lstrip("/")).glob(f"{runtime.name}*{tail}")
+    return list(dict.fromkeys(found))
 
 
 class PuppetError(Exception):
@@ -104,9 +124,11 @@ class Site:
         # A Slurm that is installed here must not make this look like a login node.
         self.env["SLURM_JOB_ID"] = "999"
         self.api = supple.connect(self.home)
-        self._puppets = []
-        address = f"supple-test-{os.urandom(8).hex()}"
-        self._listener = socket.create_server(f"\0{address}", family=socket.AF_UNIX)
+        self._puppets, self._agents = [], []
+        self.runtimes = set()  # the directories that its daemons have made under /tmp
+        address = str(directory / "puppets")
+        self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=128)
+        os.chmod(address, 0o666)
         self._listener.settimeout(PATIENCE)
         self.puppet = [sys.executable, str(ROOT / "tests" / "puppet.py"), address]
 
@@ -123,6 +145,7 @@ class Site:
             out, err = process.communicate(timeout=PATIENCE)
         finally:
             process.kill()
+        self.note_runtimes(self.home)
         assert "Traceback" not in err, err
         assert process.returncode == status, err
         return out, err
@@ -140,9 +163,33 @@ class Site:
 
     def up(self, nodes=1, cpus=4, terms="", **settings):
         config = self.work / "cluster.toml"
-        config.write_text("".join(f"{name} = {value}\n" for name, value in settings.items()) + terms)
+        config.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()) + terms)
         self.run("up", "--nodes", nodes, "--cpus", cpus, "--config", config)
         return self
+
+    def start_agent(self, name, *options, prefix=(), file=None, cpus=4, env=None):
+        """Run `supple agent`, with a state directory of its own as on another machine."""
+        home = self.home.with_name(f"home-{name}")
+        command = [*prefix, BIN / "supple", "agent", "--join", file or self.home / "join.json", "--name", name]
+        command += [*(["--cpus", cpus] if cpus is not None else []), *options]
+        with open(home.with_suffix(".log"), "ab") as log:
+            env = self.env | {"SUPPLE_HOME": str(home)} | (env or {})
+            agent = subprocess.Popen(list(map(str, command)), env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        agent.home, agent.log = home, home.with_suffix(".log")
+        self._agents.append(agent)
+        return agent
+
+    def join(self, name, *options, **details):
+        """The same, but it returns when the node is up."""
+        agent = self.start_agent(name, *options, **details)
+        until(lambda: (node := self.nodes().get(name)) and node.agent_pid == agent.pid)
+        return agent
+
+    def nodes(self):
+        return {node.name: node for node in self.api.nodes()}
+
+    def log(self):
+        return (self.home / "logs" / "controller.log").read_text()
 
     def submit(self, options="", *command):
         """Submit the command, by default a puppet, and return the id."""
@@ -181,20 +228,31 @@ class Site:
     def daemons(self):
         """The controller, agents and keepers that were started for this cluster."""
         found = psutil.process_iter(["cmdline"])
-        named = [each for each in found if str(self.home) in (each.info["cmdline"] or ())[3:4]]
+        marks = {str(self.home), *(str(agent.args[agent.args.index("--join") + 1]) for agent in self._agents)}
+        named = [each for each in found if marks.intersection((each.info["cmdline"] or ())[3:5])]
         return [each for each in named if alive(each.pid)]
 
+    def note_runtimes(self, home):
+        with suppress(OSError):
+            for path in [*home.glob("controller.json"), *home.glob("agents/*/*.json")]:
+                self.runtimes.add(Path(json.loads(path.read_text())["runtime"]))
+
     def close(self):
+        self.note_runtimes(self.home)
         self.api.close()
         self._listener.close()
         for puppet in self._puppets:
             puppet.close()
         for daemon in self.daemons():
-            with suppress(psutil.Error):
-                for process in [daemon, *daemon.children(recursive=True)]:
-                    with suppress(psutil.Error):
-                        process.kill()
-        with suppress(OSError):
-            subprocess.run(["rm", "-rf", json.loads((self.home / "controller.json").read_text())["runtime"]])
-        for log in self.home.glob("logs/*"):
+            kill_family(daemon)
+        for agent in self._agents:
+            agent.kill()
+            agent.wait()
+            self.note_runtimes(agent.home)
+        for runtime in self.runtimes:
+            shutil.rmtree(runtime, ignore_errors=True)
+            for group in cgroups_of(runtime):
+                with suppress(OSError):
+                    group.rmdir()
+        for log in [*self.home.glob("logs/*"), *(agent.log for agent in self._agents)]:
             assert "Traceback" not in log.read_text(), log.read_text()

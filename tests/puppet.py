@@ -40,7 +40,7 @@ def say(value):
 
 
 sock = socket.socket(socket.AF_UNIX)
-sock.connect("\0" + sys.argv[1])
+sock.connect(sys.argv[1])
 lines = sock.makefile("rw")
 say({"pid": os.getpid(), "env": dict(os.environ), "cwd": os.getcwd(), "argv": sys.argv[2:]})
 for line in lines:

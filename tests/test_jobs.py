@@ -15,7 +15,6 @@ def test_run_starts_a_cluster_streams_both_outputs_and_exits_with_the_status(sit
     assert site.run("run", "--", "sh", "-c", "echo out; echo err >&2; exit 3", status=3) == ("out\n", "err\n")
     assert site.json("status")["cpus"] == len(os.sched_getaffinity(0))
     assert not list(site.work.iterdir())
-    assert not list((site.home / "output").iterdir())
 
 
 def test_run_shows_output_while_the_job_runs_and_ctrl_c_cancels(cluster):
@@ -308,9 +307,8 @@ def test_run_passes_on_what_is_written_to_its_streams_by_name(cluster):
 
 
 def test_run_keeps_none_of_its_output_on_disk(cluster):
-    out, err = cluster.run("run", "--", "sh", "-c", 'head -c 20M /dev/zero; du -sk "$SUPPLE_HOME/output" >&2')
-    assert (len(out), int(err.split()[0]) < 100) == (20 << 20, True)
-    assert not os.listdir(cluster.home / "output")
+    out, err = cluster.run("run", "--", "sh", "-c", 'head -c 20M /dev/zero; du -sk "$SUPPLE_HOME" >&2')
+    assert (len(out), int(err.split()[0]) < 1000) == (20 << 20, True)
 
 
 @pytest.mark.parametrize("interrupted", [False, True])

@@ -26,7 +26,7 @@ from supple.core.request import Request
 from supple.core.spec import Spec
 from supple.formats.entities import read_entities
 from supple.policy.preview import estimate_start
-from supple.protocol.hardware import Domain, Gpu, Hardware
+from supple.protocol.hardware import Domain, Gpu, Hardware, NodeParts
 
 FILE = """
 policy = "easy"
@@ -614,9 +614,9 @@ def test_cpus_stay_disjoint_and_every_claim_is_met(seed):
 
 def test_the_tree_shows_each_part_once_and_folds_like_nodes():
     entities = read(FILE)
-    nodes = [tree.TreeNode(name, "idle", node_with([1, 1]), [], ["ib"], ["g1"]) for name in ("n2", "n1")]
+    nodes = [NodeParts(name, "idle", node_with([1, 1]), [], ["ib"], ["g1"]) for name in ("n2", "n1")]
     nodes += [
-        tree.TreeNode(f"n{number}", "idle", Hardware(4, 8000 + number, [Gpu(f"GPU-{number}")]), ["t4"], [], [])
+        NodeParts(f"n{number}", "idle", Hardware(4, 8000 + number, [Gpu(f"GPU-{number}")]), ["t4"], [], [])
         for number in (3, 9, 10, 11)
     ]
     parts = tree.build(entities, Graph(entities).survey({"home": "\x1b[2J"}).faults, nodes)

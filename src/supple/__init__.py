@@ -1,6 +1,6 @@
 """Supple: a batch system whose jobs grow and shrink while they run."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["SuppleError", "UsageError", "connect", "current_job"]
 
 from supple import compiled

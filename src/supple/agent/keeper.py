@@ -9,20 +9,27 @@ import select
 import signal
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from math import inf
 
 import msgspec
 
-from supple.agent import processes
-from supple.agent.spawn import LaunchError, spawn
-from supple.formats.text import printable
+from supple.agent import cgroups, processes
+from supple.agent.duties import DUTIES, Bind, Check, Start, Tidy
+from supple.agent.hooks import Tenancy, run_hook
+from supple.agent.lease import Lease
+from supple.agent.node import Node
+from supple.agent.program import Program
+from supple.agent.spawn import Child, LaunchError, checkpoint_directory, spawn, user_of, variables
+from supple.agent.streams import Forwarder
+from supple.agent.users import acting_as
 from supple.protocol.channel import Channel, dial
-from supple.protocol.orders import Launch, Leave, Order, Report, Stop
+from supple.protocol.orders import Key, Launch, Leave, Order, Output, Report, Stop, Taken
 
-ORDERS = msgspec.msgpack.Decoder(Order)
-NOTE_BYTES = 4096  # written in full when the file is made, so that a full disk cannot lose a report
-FIRST_RETRY_SECONDS = 0.005
+NOTE_BYTES = 8192  # written in full when the file is made, so that a full disk cannot lose a report
+LEASE_LOOK_SECONDS = 1.0  # a wait does not count the time for which the machine was suspended
+CUT_OFF = "its node was out of touch with the controller until its lease ran out"
 
 
 class KeeperFiles:
@@ -45,155 +52,205 @@ class KeeperFiles:
 
 
 class Keeper:
-    def __init__(
-        self,
-        files: KeeperFiles,
-        agent: socket.socket,
-        listener: socket.socket,
-        controller: str,
-        patience: float,
-    ) -> None:
-        self._files = files
-        self._listener = listener
-        self._controller = controller
-        self._patience = patience
+    def __init__(self, files: KeeperFiles, agent: socket.socket, listener: socket.socket, node: Node) -> None:
+        self._files, self._listener, self._node = files, listener, node
         self._note = os.open(files.note, os.O_WRONLY)
-        self._agent: Channel | None = Channel(agent, ORDERS)
+        self._lease = Lease(node.directory)
+        self._agent: Channel | None = None
+        self._agent_lost = inf
         self._orders: list[Order] = []
         self._report: Report | None = None
-        self._kill_at = self._give_up_at = inf
-        self._signalled: set[int] = set()
+        self._launch: Launch | None = None
+        self._forwarder: Forwarder | None = None
 
         self._wakeup, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        self._poll = select.poll()
-        self._poll.register(self._wakeup, select.POLLIN)
-        self._poll.register(agent, select.POLLIN)
         processes.become_subreaper()
+        self._be_adopted(agent)
 
     def serve(self) -> None:
         while self._agent:
             if not self._orders:
-                self._receive(self._agent)
-            elif isinstance(order := self._orders.pop(0), Launch):
+                self._wait(inf)
+            elif isinstance(order := self._orders.pop(0), Start):
                 self._keep(order)
+            elif isinstance(order, Check):
+                self._check(order)
+            elif isinstance(order, Tidy):
+                self._tidy()
             elif isinstance(order, Leave):
                 return
         # The agent may have died with the last report, and there may never be another agent.
-        if self._report:
-            with suppress(OSError), dial(self._controller) as sock:
-                Channel(sock, ORDERS).send(self._report)
+        if self._report and self._node.controller:
+            with suppress(OSError), dial(self._node.controller) as sock:
+                Channel(sock, DUTIES).send(self._report)
 
-    def _keep(self, launch: Launch) -> None:
-        report = self._report = Report(launch.key)
-        self._kill_at, self._signalled = inf, set()
-        self._write_note(report)
-        try:
-            pid = spawn(launch, self._files.script, self._files.marker)
-        except LaunchError as error:
-            report.exit_code, report.error, report.fatal = error.exit_code, str(error), True
-            _append(launch.error, f"supple: {printable(report.error)}\n")
+    def _keep(self, start: Start) -> None:
+        report, self._launch, hooks = self._begin(start.key), start.launch, start.hooks
+        if hooks.prolog or hooks.epilog:
+            with closing(Tenancy(self._node.directory, start.key[0], self._wait)) as tenancy:
+                if tenancy.is_alone() and self._hook("prolog", hooks.prolog, start, report):
+                    report.error, report.fatal, report.lost = report.drain, True, True
+                else:
+                    tenancy.stay()
+                    self._run(start, report)
+                if tenancy.is_alone():
+                    self._hook("epilog", hooks.epilog, start, report)
         else:
-            report.started = time.time()
-            if launch.announce:
-                self._send(report)
-            self._watch(pid, report, launch.grace)
+            self._run(start, report)
+        self._end(report)
+
+    def _check(self, check: Check) -> None:
+        report, hooks = self._begin(check.key), check.hooks
+        environment = variables(check.variables + b"\0" + self._files.marker)
+        report.error = run_hook("health check", hooks.health, environment, hooks.timeout_seconds, self._wait)
+        self._end(report)
+
+    def _hook(self, name: str, line: str, start: Start, report: Report) -> bool:
+        """Returns whether it failed."""
+        environment = variables(b"\0".join([start.launch.variables, start.variables, self._files.marker]))
+        problem = line and run_hook(name, line, environment, start.hooks.timeout_seconds, self._wait)
+        report.drain = report.drain or problem
+        return bool(problem)
+
+    def _begin(self, key: Key) -> Report:
+        self._report = Report(key)
+        self._write_note(self._report)
+        return self._report
+
+    def _end(self, report: Report) -> None:
         report.ended = time.time()
         self._write_note(report)
-        self._send(report)
+        self._send([report])
         os.chdir("/")  # an idle keeper must not keep a file system busy
 
-    def _watch(self, pid: int, report: Report, grace: float) -> None:
-        retry = FIRST_RETRY_SECONDS
-        while True:
-            if not self._orders:
-                self._wait(min(self._kill_at, self._give_up_at) - time.monotonic())
-            codes, any_left = processes.reap()
-            report.exit_code = codes.get(pid, report.exit_code)
-            if not any_left:
-                return
-            self._obey(pid, report)
-            now = time.monotonic()
-            if now >= self._give_up_at:
-                self._give_up_at, self._kill_at = inf, now
-                if report.exit_code is None:
-                    report.error, report.fatal = f"its agent was gone for {self._patience:g} s", True
-            elif report.exit_code is not None and now < self._kill_at:
-                self._kill_at = min(self._kill_at, now + grace)
-                self._stop_orphans()
-            if now >= self._kill_at:
-                # Repeated, since a process may fork between our look and our signal.
-                processes.signal_all(processes.descendants(), signal.SIGKILL)
-                self._kill_at, retry = now + retry, min(retry * 1.2, 1.0)
+    def _run(self, start: Start, report: Report) -> None:
+        if any(isinstance(order, Stop) and order.key == start.key for order in self._orders):
+            report.stopped = True
+            return
+        if start.launch.fenced and self._lease.left() <= 0:
+            report.error, report.fatal, report.lost = CUT_OFF, True, True
+            return
+        child, oom_file = Child(), start.confinement.oom_file if start.confinement else ""
+        kills = cgroups.oom_kills(oom_file) if oom_file else 0
+        try:
+            spawn(start, child, self._files.script, self._files.marker)
+        except LaunchError as error:
+            self._note_start(start, report, error)
+        else:
+            if child.starting is None:
+                self._note_start(start, report, None)
+        self._forwarder = Forwarder(start, child.forwarded) if child.forwarded else None
+        self._watch(start, child, report)
+        if oom_file and cgroups.oom_kills(oom_file) > kills:
+            report.error, report.fatal = "out of memory: the kernel killed one of its processes; raise --mem", True
+        if report.fatal and report.exit_code == 0:
+            report.exit_code = 1
+        if self._forwarder:
+            self._hand_over(self._forwarder, start, report)
 
-    def _obey(self, pid: int, report: Report) -> None:
-        for order in self._orders:
-            if isinstance(order, Stop) and order.key == report.key:
-                report.stopped |= report.exit_code is None
-                self._kill_at = min(self._kill_at, time.monotonic() + order.seconds)
-                if not self._signalled:
-                    self._stop(pid, order, report)
-        self._orders.clear()
+    def _note_start(self, start: Start, report: Report, error: LaunchError | None) -> None:
+        if error:
+            report.exit_code, report.error, report.fatal = error.exit_code, str(error), True
+            return
+        report.started = time.time()
+        if start.launch.announce:
+            self._send([report])
 
-    def _stop(self, pid: int, order: Stop, report: Report) -> None:
-        if not order.alone:
-            self._signalled = set(processes.descendants())
-            processes.signal_groups(self._signalled, order.signal, signal.SIGCONT)
-        elif report.exit_code is None:
-            self._signalled = {pid}
-            processes.signal_all([pid], order.signal, signal.SIGCONT)
+    def _watch(self, start: Start, child: Child, report: Report) -> None:
+        program, forwarder, seconds = Program(child, report, start.launch.grace), self._forwarder, 0.0
+        while program.reap() or child.starting is not None:
+            for order in self._take_orders(start.key):
+                if isinstance(order, Stop):
+                    program.stop(order)
+                elif isinstance(order, Bind):
+                    processes.bind_all(processes.descendants(), order.cpus)
+            seconds = self._patience_left(start)
+            if seconds <= 0:
+                program.abandon(f"its agent was gone for {start.patience:g} s")
+            if start.launch.fenced:
+                if (left := self._lease.left()) <= 0:
+                    program.abandon(CUT_OFF)
+                seconds = min(seconds, left, LEASE_LOOK_SECONDS)
+            program.tend()
+            pipes = ([] if child.starting is None else [child.starting]) + (forwarder.wanted if forwarder else [])
+            for pipe in self._wait(min(seconds if seconds > 0 else inf, program.kill_at - time.monotonic()), pipes):
+                if pipe == child.starting:
+                    self._note_start(start, report, child.outcome())
+                elif forwarder:
+                    self._send(forwarder.read(pipe))
 
-    def _stop_orphans(self) -> None:
-        """What the program has left behind. One that has had its signal may still run helpers in peace."""
-        children = processes.all_children()
-        orphans = [pid for pid in children.get(os.getpid(), ()) if pid not in self._signalled]
-        found = processes.families(orphans, children)
-        processes.signal_all(found, signal.SIGTERM, signal.SIGCONT)
-        self._signalled.update(found)
+    def _hand_over(self, forwarder: Forwarder, start: Start, report: Report) -> None:
+        """A launch that is being stopped sends the rest of its output, and does not wait to hear that it arrived."""
+        self._send(forwarder.finish())
+        stopped = report.stopped or report.lost
+        while not (stopped := stopped or any(isinstance(order, Stop) for order in self._take_orders(start.key))):
+            if not forwarder.untaken or (seconds := self._patience_left(start)) <= 0:
+                break
+            self._wait(seconds)
+        self._forwarder = None
 
-    def _wait(self, seconds: float) -> None:
-        for descriptor, _ in self._poll.poll(min(max(seconds, 0.0), 3600.0) * 1000):
-            if descriptor == self._wakeup:
-                os.read(self._wakeup, 4096)
-            elif self._agent:
-                self._receive(self._agent)
-            else:
-                self._be_adopted()
+    def _take_orders(self, key: Key) -> list[Order]:
+        orders, self._orders = [order for order in self._orders if getattr(order, "key", None) == key], []
+        for order in orders:
+            if isinstance(order, Taken) and self._forwarder:
+                self._forwarder.take(order.number)
+        return orders
 
-    def _receive(self, agent: Channel) -> None:
+    def _patience_left(self, start: Start) -> float:
+        return self._agent_lost + start.patience - time.monotonic()
+
+    def _tidy(self) -> None:
+        if self._launch:
+            with suppress(OSError, ValueError, LaunchError), acting_as(user := user_of(self._launch)):
+                os.rmdir(checkpoint_directory(self._launch, user))
+
+    def _wait(self, seconds: float, pipes: Sequence[int] = ()) -> list[int]:
+        """Returns those of the pipes that can be read. It never blocks on its agent, which may be stuck."""
+        agent = self._agent
+        link = agent.socket.fileno() if agent else self._listener.fileno()
+        timeout = min(max(seconds, 0.0), 3600.0)
+        poll = select.poll()
+        for descriptor in (self._wakeup, *pipes):
+            poll.register(descriptor, select.POLLIN)
+        poll.register(link, select.POLLIN | (select.POLLOUT if agent and agent.unsent else 0))
+        ready = dict(poll.poll(timeout * 1000))
+        if self._wakeup in ready:
+            os.read(self._wakeup, 4096)
+        if link in ready and agent:
+            self._exchange(agent)
+        elif link in ready:
+            self._be_adopted(self._listener.accept()[0])
+        return [pipe for pipe in pipes if pipe in ready]
+
+    def _exchange(self, agent: Channel) -> None:
+        self._send(())
         try:
             self._orders += agent.receive()
+        except BlockingIOError:
+            pass
         except OSError:
-            self._poll.unregister(agent.socket)
             agent.socket.close()
-            self._agent = None
-            self._poll.register(self._listener, select.POLLIN)
             findable = os.path.exists(self._files.socket)  # otherwise its job will be given up for lost
-            self._give_up_at = time.monotonic() + (self._patience if findable else 0.0)
+            self._agent, self._agent_lost = None, time.monotonic() if findable else -inf
 
-    def _be_adopted(self) -> None:
-        sock = self._listener.accept()[0]
-        self._poll.unregister(self._listener)
-        self._poll.register(sock, select.POLLIN)
-        self._agent, self._give_up_at = Channel(sock, ORDERS), inf
+    def _be_adopted(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self._agent, self._agent_lost = Channel(sock, DUTIES), inf
         if self._report:
-            self._send(self._report)
+            self._send([self._report, *(self._forwarder.untaken if self._forwarder else ())])
 
-    def _send(self, report: Report) -> None:
+    def _send(self, messages: Sequence[Report | Output]) -> None:
         if self._agent:
+            for message in messages:
+                self._agent.put(message)
             with suppress(OSError):  # the next read finds out
-                self._agent.send(report)
+                self._agent.flush()
 
     def _write_note(self, report: Report) -> None:
         body = msgspec.msgpack.encode(report)
         os.pwrite(self._note, len(body).to_bytes(2) + body, 0)
-
-
-def _append(path: bytes, line: str) -> None:
-    with (
-        suppress(OSError, ValueError),
-        open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "wb") as file,
-    ):
-        file.write(line.encode())

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
 import time
@@ -12,15 +13,17 @@ from typing import NoReturn
 import msgspec
 
 from supple.agent import processes
+from supple.agent.duties import Bind, Check, Start, Tidy
 from supple.agent.keeper import NOTE_BYTES, Keeper, KeeperFiles
+from supple.agent.node import Node
 from supple.protocol.channel import Channel, dial, listen
 from supple.protocol.daemon import name_process
 from supple.protocol.hub import Hub
-from supple.protocol.orders import Key, Launch, Leave, Report, Stop
+from supple.protocol.orders import Key, Leave, Order, Output, Report, Stop, Taken
 
 log = logging.getLogger(__name__)
 
-REPORTS = msgspec.msgpack.Decoder(Report)
+REPORTS = msgspec.msgpack.Decoder(Report | Output)
 SPARES = 2
 IDLE_SECONDS = 30.0
 SWEEP_SECONDS = 0.01
@@ -38,12 +41,12 @@ class Slot:
 
 
 class Keepers:
-    def __init__(self, hub: Hub, directory: str, controller: str, patience: float, most: int) -> None:
+    def __init__(self, hub: Hub, node: Node) -> None:
         self._hub = hub
-        self._directory = directory
-        self._controller = controller
-        self._patience = patience
-        self._most = most  # one for each CPU is all that is worth forking ahead
+        self._node = node
+        self._directory = node.directory
+        self._most = node.hardware.cpus  # one for each CPU is all that is worth forking ahead
+        self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)  # for jobs, since the agent raises its own
         self._slots: dict[Channel, Slot] = {}
         self._busy: dict[Key, Slot] = {}
         self._idle: list[Slot] = []
@@ -66,20 +69,22 @@ class Keepers:
                 except OSError:
                     self._dead.append(slot)
 
-    def start(self, launch: Launch) -> None:
+    def start(self, duty: Start | Check) -> None:
         slot = self._idle.pop() if self._idle else self._fork()
-        slot.key = launch.key
-        self._busy[launch.key] = slot
-        self._send(slot, launch)
+        slot.key = duty.key
+        self._busy[duty.key] = slot
+        self._send(slot, duty)
 
-    def stop(self, stop: Stop) -> None:
-        if slot := self._busy.get(stop.key):
-            self._send(slot, stop)
+    def tell(self, order: Stop | Bind | Taken) -> None:
+        if slot := self._busy.get(order.key):
+            self._send(slot, order)
 
-    def forget(self, key: Key) -> None:
+    def forget(self, key: Key, tidy: bool) -> None:
         """Until now the keeper's note was the only lasting record of that launch's end."""
         if slot := self._busy.pop(key, None):
             slot.key, slot.idle_since = None, time.monotonic()
+            if tidy:
+                self._send(slot, Tidy())
             if slot.channel is None:
                 slot.files.remove()
             elif slot.pid is None:
@@ -87,11 +92,11 @@ class Keepers:
             else:
                 self._idle.append(slot)
 
-    def hear(self, channel: Channel, report: Report | None) -> None:
-        """Take in a keeper's report, or with None, its death."""
+    def hear(self, channel: Channel, report: Report | Output | None) -> bool:
+        """Take in a keeper's report, or with None, its death. False if the channel is no keeper's."""
         slot = self._slots.get(channel)
         if slot is None:
-            return
+            return False
         if report is None:
             del self._slots[channel]
             slot.channel = None
@@ -102,6 +107,7 @@ class Keepers:
             self._unheard.remove(slot)
             slot.key = report.key
             self._busy[report.key] = slot
+        return True
 
     def clear_up(self) -> list[Report]:
         """Kill what dead keepers left running. Once nothing is left, return the ends of their launches."""
@@ -155,7 +161,7 @@ class Keepers:
         """Its channel closes when it has gone, and `clear_up` does the rest."""
         self._send(slot, Leave("idle"))
 
-    def _send(self, slot: Slot, order: Launch | Stop | Leave) -> None:
+    def _send(self, slot: Slot, order: Order) -> None:
         if slot.channel:
             self._hub.send(slot.channel, order)
 
@@ -185,11 +191,11 @@ class Keepers:
     def _become_keeper(self, files: KeeperFiles, agent: socket.socket, listener: socket.socket) -> NoReturn:
         try:
             # An inherited descriptor would hide the agent's death from the controller and the other keepers.
-            low, high = sorted((agent.fileno(), listener.fileno()))
-            for first, last in ((3, low), (low + 1, high), (high + 1, os.sysconf("SC_OPEN_MAX"))):
-                os.closerange(first, last)
+            processes.close_all_but(agent.fileno(), listener.fileno())
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._descriptors)
+            os.setsid()  # a Ctrl-C for the agent is not for its jobs
             name_process("supple-keeper")
-            Keeper(files, agent, listener, self._controller, self._patience).serve()
+            Keeper(files, agent, listener, self._node).serve()
         except BaseException:
             traceback.print_exc()
         finally:

@@ -6,17 +6,40 @@ That needs no privilege.
 
 import ctypes
 import os
+import resource
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
+PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_MOST_DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 
 Children = dict[int, list[int]]
 
 
 def become_subreaper() -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def hide_memory() -> None:
+    """From the user whose identity this process has taken, whatever fs.suid_dumpable says."""
+    _prctl(PR_SET_DUMPABLE, 0)
+
+
+def close_all_but(*kept: int) -> None:
+    """Standard input, output and error stay too."""
+    for below, above in pairwise([2, *sorted(set(kept)), 2**31 - 1]):
+        os.closerange(below + 1, min(above, _MOST_DESCRIPTORS))
+
+
+def bind_all(pids: Iterable[int], cpus: list[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError):
+                    os.sched_setaffinity(int(thread), cpus)
 
 
 def all_children() -> Children:
@@ -75,6 +98,11 @@ def reap() -> tuple[dict[int, int], bool]:
     except ChildProcessError:
         return codes, False
     return codes, True
+
+
+def _prctl(option: int, value: int) -> None:
+    if _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), f"prctl {option} failed")
 
 
 def _read(path: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import os
 
-from supple.cli.output import parser, print_json, print_table, say
+from supple.cli.output import parser, print_json, print_lines, print_table, say
 from supple.client.cluster import connect
 from supple.core.errors import UsageError
 from supple.formats.text import counted, moment
@@ -18,19 +18,25 @@ def up(arguments: list[str]) -> None:
     command.add_argument("--nodes", type=int, metavar="N", help="start N agents here, named n1 to nN")
     command.add_argument("--cpus", type=int, metavar="C", help="CPUs on each node, whatever the machine has")
     command.add_argument("--gpus", type=int, metavar="G", help="GPUs on each node (default: those found)")
+    command.add_argument("--listen", metavar="HOST[:PORT]", help="let other machines join at this address")
+    command.add_argument("--multi-user", action="store_const", const=True, help="as root: run jobs as their submitters")
     command.add_argument("--config", metavar="FILE", help="settings in TOML; the options above win")
     command.add_argument("--takeover", action="store_true", help="move the cluster here from another host")
+    command.add_argument("--restart", action="store_true", help="replace the daemons on this machine; jobs go on")
     given = command.parse_args(arguments)
     changes = read_config(given.config) if given.config else {}
     if isinstance(terms := changes.get("terms"), Terms) and terms != Terms():
         from supple.policy.presets import check
 
         check(terms)  # so that a stage that does not load is refused before anything changes
-    changes |= {name: value for name in ("nodes", "cpus", "gpus") if (value := getattr(given, name)) is not None}
-    daemons.up(Home(), changes, given.takeover)
+    named = ("nodes", "cpus", "gpus", "listen", "multi_user")
+    changes |= {name: value for name in named if (value := getattr(given, name)) is not None}
+    daemons.up(home := Home(), changes, given.takeover, given.restart)
     info = connect().status()
     gpus = f" and {counted(info.gpus, 'GPU')}" if info.gpus else ""
     say(f"up, with {counted(info.cpus, 'CPU')}{gpus} on {counted(info.nodes, 'node')}")
+    if info.listening:
+        say(f"listening on {info.listening}; a machine joins with `supple agent --join` and {home.file('join.json')}")
 
 
 def down(arguments: list[str]) -> None:
@@ -54,6 +60,8 @@ def status(arguments: list[str]) -> None:
     rows = [
         ("home", cluster.home.path),
         ("controller", f"pid {info.controller_pid}"),
+        ("listening", info.listening),
+        ("users", "many" if info.multi_user else ""),
         ("nodes", f"{info.nodes} up" + (f", {info.nodes_down} down" if info.nodes_down else "")),
         ("cpus", f"{info.cpus}, {info.free_cpus} free"),
         ("gpus", info.gpus),
@@ -65,7 +73,12 @@ def status(arguments: list[str]) -> None:
 
 
 def nodes(arguments: list[str]) -> None:
-    given = parser("nodes", json=True).parse_args(arguments)
+    command = parser("nodes", json=True)
+    command.add_argument("--tree", action="store_true", help="with racks, switches, storage, sockets, cores and GPUs")
+    given = command.parse_args(arguments)
+    if given.tree:
+        _tree(given.json)
+        return
     found = connect().nodes()
     if given.json:
         print_json(found)
@@ -82,6 +95,17 @@ def nodes(arguments: list[str]) -> None:
         for node in found
     ]
     print_table([("NAME", "STATE", "FREE CPUS", "FREE MIB", "FREE GPUS", "REASON"), *rows])
+
+
+def _tree(json: bool) -> None:
+    from supple.cli import tree
+
+    found = connect().parts()
+    parts = tree.build(found.entities, found.faults, found.nodes)
+    if json:
+        print_json(parts)
+    else:
+        print_lines(tree.lines(parts))
 
 
 def usage(arguments: list[str]) -> None:
@@ -116,6 +140,12 @@ def resume(arguments: list[str]) -> None:
     command = parser("resume")
     command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
     connect().resume(*command.parse_args(arguments).nodes)
+
+
+def remove(arguments: list[str]) -> None:
+    command = parser("remove")
+    command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
+    connect().remove(*command.parse_args(arguments).nodes)
 
 
 def repair(arguments: list[str]) -> None:

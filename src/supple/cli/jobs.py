@@ -20,8 +20,10 @@ def queue(arguments: list[str]) -> None:
     command.add_argument("-a", "--all", action="store_true", help="jobs that have ended too")
     given = command.parse_args(arguments)
     if not given.json:
-        rows = [_row(job, time.time()) for job in connect().jobs(given.all)]
-        print_table([("ID", "NAME", "STATE", "SIZE", "ASKED", "TIME", "HOSTS", "REASON"), *rows])
+        cluster = connect()
+        rows = [_row(job, time.time()) for job in cluster.jobs(given.all)]
+        rows.insert(0, ("ID", "USER", "NAME", "STATE", "SIZE", "ASKED", "TIME", "HOSTS", "REASON"))
+        print_table(rows if cluster.status().multi_user else [row[:1] + row[2:] for row in rows])
         return
     separator = b"["
     for page in connect().job_pages(given.all):
@@ -114,7 +116,9 @@ def logs(arguments: list[str]) -> None:
             say(f"job {job.id} is {info.state} and has written nothing")
         else:
             path = os.fsdecode(job.output_files()[0][0])
-            raise SuppleError(f"{path} does not exist; it was removed, never made, or streamed by `supple run`")
+            if not path:
+                raise SuppleError(f"the output of job {job.id} was streamed by `supple run`, and is not kept")
+            raise SuppleError(f"{path} does not exist here; it was removed, never made, or lies on another machine")
 
 
 def cancel(arguments: list[str]) -> int:
@@ -167,7 +171,7 @@ def _row(job: JobInfo, now: float) -> tuple[object, ...]:
     name = job.name if len(job.name) <= NAME_WIDTH else job.name[: NAME_WIDTH - 3] + "..."
     elapsed = "" if job.started is None else duration((job.ended or now) - job.started)
     reason = f"{job.reason} ({_tasks(job)})" if job.tasks and job.ended is None else job.reason
-    return job.id, name, job.state, job.size or "", job.requested, elapsed, compress(job.hosts), reason
+    return job.id, job.user, name, job.state, job.size or "", job.requested, elapsed, compress(job.hosts), reason
 
 
 def _tasks(job: JobInfo) -> str:

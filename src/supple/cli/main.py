@@ -21,11 +21,14 @@ COMMANDS = {
     "release": ("jobs", "let held jobs start"),
     "up": ("cluster", "start the cluster, or whatever part of it has died"),
     "down": ("cluster", "stop the cluster"),
+    "agent": ("machines", "join this machine to a cluster"),
+    "join-file": ("machines", "print the path of the file that lets machines join, or replace its key"),
     "status": ("cluster", "summarise the cluster"),
     "nodes": ("cluster", "list nodes"),
     "usage": ("cluster", "show the bill and the share of each account and user"),
-    "drain": ("cluster", "start nothing more on some nodes"),
+    "drain": ("cluster", "start nothing more on some nodes, or on all that depend on a rack or switch"),
     "resume": ("cluster", "put drained nodes back in service"),
+    "remove": ("cluster", "forget nodes that are down for good"),
     "repair": ("cluster", "rebuild a damaged store from what can be read"),
     "simulate": ("simulate", "replay a log under one or more policies"),
     "workload": ("workload", "describe the jobs in a log"),
@@ -56,7 +59,8 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "help" and len(arguments) > 1:
         return _dispatch([arguments[1], "--help"])
     if name in COMMANDS:
-        status: int | None = getattr(import_module(f"supple.cli.{COMMANDS[name][0]}"), name)(arguments[1:])
+        module = import_module(f"supple.cli.{COMMANDS[name][0]}")
+        status: int | None = getattr(module, name.replace("-", "_"))(arguments[1:])
         return status or 0
     if name == "--version":
         print(f"supple {__version__}, {'compiled' if compiled.FINDER.fresh else 'not compiled'}")
@@ -74,5 +78,5 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _usage() -> str:
-    rows = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
+    rows = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: supple COMMAND ...\n\n{rows}\n\n`supple COMMAND --help` tells more. SUPPLE_HOME names the cluster."

@@ -1,10 +1,8 @@
 """`supple submit` and `supple run`."""
 
-import os
 import re
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from supple.cli.output import print_lines, say
 from supple.client.cluster import Cluster, Job, connect
@@ -12,10 +10,8 @@ from supple.client.connection import NoController
 from supple.client.submission import build_submission
 from supple.core.errors import SuppleError, UsageError
 from supple.formats import options as table
+from supple.formats.values import UNSENT_MAIL_TYPES
 from supple.protocol import calls
-
-if TYPE_CHECKING:
-    from supple.cli.pipes import Pipe
 
 LOOK_SECONDS = 2.0  # between looks at why the job waits, and whether the controller lives
 TIMED_OUT = 124  # as timeout(1) has it
@@ -34,31 +30,21 @@ def submit(arguments: list[str]) -> None:
         options = table.overridden(directives, options)
     elif not words and "wrap" not in options:
         raise UsageError("give a script, or -- and a command, as in `supple submit -- sleep 10`")
-    print(connect().send(_submission(words, options, script)).id)
+    print(_send(connect(), build_submission(words, options, script), options).id)
 
 
 def run(arguments: list[str]) -> int:
-    from supple.cli.pipes import Pipe
-
     if _wants_help(arguments):
         _help("supple run [OPTIONS] -- COMMAND...")
         return 0
     options, words = table.from_arguments(arguments)
-    submission, cluster = _submission(words, options, b""), connect()
-    interrupts, pipes = _Interrupts(), []
+    submission, cluster = build_submission(words, options), connect()
+    submission.program.forward = not submission.program.output
+    interrupts, job = _Interrupts(), _send(cluster, submission, options)
     try:
-        if not submission.program.output:
-            cluster.home.prepare()
-            spool = submission.program.spool = os.fsencode(cluster.home.file(f"output/{submission.token.hex()}"))
-            pipes += [Pipe(spool + b".out", 1), Pipe(spool + b".err", 2)]
-        job = cluster.send(submission)
-        try:
-            info = _attend(cluster, job, pipes, interrupts, bool(submission.indices))
-        except NoController as error:
-            raise SuppleError(f"job {job.id} has not ended, but {error}; `supple cancel {job.id}` ends it") from None
-    finally:
-        for pipe in pipes:
-            pipe.remove()
+        info = _attend(cluster, job, submission, interrupts)
+    except NoController as error:
+        raise SuppleError(f"job {job.id} has not ended, but {error}; `supple cancel {job.id}` ends it") from None
     if info.state != "completed" and not info.reason.startswith(("exit status", "cannot run")):
         say(f"job {job.id} {'timed out' if info.state == 'timeout' else info.state}: {info.reason}")
     if interrupts.received:
@@ -78,10 +64,14 @@ class _Interrupts:
                 signal.signal(number, lambda number, _: self.received.append(number))
 
 
-def _attend(cluster: Cluster, job: Job, pipes: "list[Pipe]", interrupts: _Interrupts, array: bool) -> calls.JobDetails:
+def _attend(cluster: Cluster, job: Job, submission: calls.Submit, interrupts: _Interrupts) -> calls.JobDetails:
     from supple.cli.follow import Follower
+    from supple.cli.forwarded import Forwarded
 
-    follower = None if pipes or array else Follower(job)
+    array = bool(submission.indices)
+    copier: Follower | Forwarded | None = None if array else Follower(job)
+    if submission.program.forward:
+        copier = Forwarded(cluster.connection, job.id, submission.token)
     look_at, explained, cancelled = time.monotonic() + LOOK_SECONDS, array, False
 
     def tick() -> None:
@@ -99,14 +89,12 @@ def _attend(cluster: Cluster, job: Job, pipes: "list[Pipe]", interrupts: _Interr
                 if not explained and (why := job.why()).state == "pending":
                     say(f"job {job.id} is waiting. {why.message} {why.advice}".strip())
                 explained = True
-        for pipe in pipes:
-            pipe.check()
-        if follower:
-            follower.tick()
+        if copier:
+            copier.tick()
 
     try:
         info = job.wait(tick=tick)
-        for copier in [follower] if follower else pipes:
+        if copier:
             copier.finish()
     except OSError:  # nobody reads the output any more
         job.cancel()
@@ -114,25 +102,20 @@ def _attend(cluster: Cluster, job: Job, pipes: "list[Pipe]", interrupts: _Interr
     return info
 
 
-def _undefined(options: table.Options) -> list[str]:
-    """A script that was written for another site must not stop where such names mean nothing."""
-    kinds = {"partition": "partitions", "account": "accounts", "qos": "classes"}
-    if not options.keys() & kinds.keys():
-        return []
-    from supple.protocol.home import Home
-    from supple.protocol.settings import stored_settings
-
-    terms = stored_settings(Home()).terms
-    return [f"--{name}" for name in options if name in kinds and not getattr(terms, kinds[name])]
-
-
-def _submission(words: list[str], options: table.Options, script: bytes) -> calls.Submit:
-    submission = build_submission(words, options, script)
-    if unused := _undefined(options) + table.without_effect(options):
+def _send(cluster: Cluster, submission: calls.Submit, options: table.Options) -> Job:
+    """A script that was written for another site must not stop where its names mean nothing."""
+    job, unused = cluster.send(submission), table.without_effect(options)
+    if options.keys() & {"partition", "account", "qos", "mail-type", "mail-user"}:
+        with suppress(SuppleError):  # the job is in, and its id matters more
+            undefined = cluster.call(calls.Unused(), list[str])
+            unsent = [] if "mail-type" in undefined else options.get("mail-type", [])
+            unused[:0] = [f"--{name}" for name in options if name in undefined]
+            unused += [f"--mail-type={name}" for name in unsent if name in UNSENT_MAIL_TYPES]
+    if unused:
         say(f"accepted, with no effect here: {', '.join(unused)}")
-    if re.search(rb"^\s*srun\s", script, re.MULTILINE):
+    if re.search(rb"^\s*srun\s", submission.script, re.MULTILINE):
         say("this script calls srun, which Supple does not provide; an srun on its PATH would call Slurm")
-    return submission
+    return job
 
 
 def _wants_help(arguments: list[str]) -> bool:

@@ -9,21 +9,12 @@ from msgspec import Struct
 from supple.core.entities import NODE, POOL, POWER, RACK, RELATIONS, STORAGE, SWITCH, Entity
 from supple.formats import hostlist
 from supple.formats.text import counted, printable
-from supple.protocol.hardware import Domain, Hardware
+from supple.protocol.hardware import Domain, NodeParts
 
 SOCKET, NUMA, CORES, CPUS, MEMORY, GPU = "socket", "numa", "cores", "cpus", "memory", "gpu"
 UP, OUT, ABSENT, FREE, USED = "up", "out", "absent", "free", "used"
 
 _ORDER = (POOL, RACK, POWER, SWITCH, STORAGE, NODE)
-
-
-class TreeNode(Struct):
-    name: str
-    state: str
-    hardware: Hardware
-    gpu_types: list[str]  # in the order of the hardware's GPUs; empty leaves them as they were discovered
-    features: list[str]
-    free_gpus: list[str]
 
 
 class Part(Struct):
@@ -37,7 +28,7 @@ class Part(Struct):
     amount: int = 0  # of cores or CPUs, or MiB of memory
 
 
-def build(entities: dict[str, Entity], faults: dict[str, str], nodes: list[TreeNode]) -> list[Part]:
+def build(entities: dict[str, Entity], faults: dict[str, str], nodes: list[NodeParts]) -> list[Part]:
     """Each part appears once: in its rack, or else in its first pool. A node that has not joined is absent."""
     parts = {name: Part(name, entity.kind, UP, provides=entity.provides) for name, entity in entities.items()}
     named = [other for entity in entities.values() for relation in RELATIONS for other in getattr(entity, relation)]
@@ -63,7 +54,7 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
-def _node(node: TreeNode) -> Part:
+def _node(node: NodeParts) -> Part:
     hardware, gpus = node.hardware, dict[int, list[Part]]()
     for gpu, name in zip(hardware.gpus, node.gpu_types or [gpu.type for gpu in hardware.gpus], strict=True):
         state = FREE if gpu.name in node.free_gpus else USED

@@ -17,6 +17,7 @@ from supple.protocol.home import Home
 
 if TYPE_CHECKING:
     from supple.client.submission import Word
+    from supple.protocol.hardware import Parts
 
 T = TypeVar("T")
 
@@ -107,16 +108,29 @@ class Cluster:
     def nodes(self) -> list[calls.NodeInfo]:
         return self.call(calls.Nodes(), list[calls.NodeInfo])
 
+    def parts(self) -> "Parts":
+        """The entities, what has failed, and each node's hardware."""
+        from supple.protocol.hardware import Parts
+
+        return self.call(calls.Inventory(), Parts)
+
     def usage(self) -> list[calls.UsageInfo]:
         """The bill and the share of each account and user."""
         return self.call(calls.Usage(), list[calls.UsageInfo])
 
     def drain(self, *nodes: str, reason: str = "") -> None:
-        """Start nothing more on these nodes, given as names or lists such as n[1-4]. What runs there goes on."""
+        """Start nothing more on these nodes, given as names or lists such as n[1-4]. What runs there goes on.
+
+        A rack, switch or other entity takes out what depends on it.
+        """
         self.call(calls.Drain(_expanded(nodes), readable(os.fsencode(reason))), bool)
 
     def resume(self, *nodes: str) -> None:
         self.call(calls.Drain(_expanded(nodes), None), bool)
+
+    def remove(self, *nodes: str) -> None:
+        """Forget nodes that are down for good."""
+        self.call(calls.Remove(_expanded(nodes)), bool)
 
     def call(self, call: calls.Call, kind: type[T]) -> T:
         """A cluster that stopped only because it was idle is started again, so that nobody need notice."""
@@ -141,6 +155,9 @@ class Cluster:
     def _start(self) -> None:
         from supple.client.daemons import up_on_demand
 
+        if not self.home.is_startable:
+            time.sleep(REDIAL_SECONDS)  # its owner or its agent may yet bring it back
+            return
         try:
             message = up_on_demand(self.home)
         except NoController:
@@ -150,6 +167,10 @@ class Cluster:
 
     def _inside_own_job(self) -> bool:
         return "SUPPLE_JOB_ID" in os.environ and os.environ.get("SUPPLE_HOME") == self.home.path
+
+
+def own_secret() -> str:
+    return os.environ.get("SUPPLE_JOB_SECRET", "")
 
 
 def _expanded(lists: Sequence[str]) -> list[str]:
@@ -229,7 +250,7 @@ class Job:
             raise UsageError(f"{size!r} is not a size; give a whole number from 1 up, or auto")
         connection = self._cluster.connection
         call = connection.call_patiently if inside else self._cluster.call
-        call(calls.Resize(self.id, 0 if text == "auto" else int(text), inside), bool)
+        call(calls.Resize(self.id, 0 if text == "auto" else int(text), inside, own_secret()), bool)
         return connection.call_patiently(calls.Granted(self.id), calls.SizeInfo).size
 
     def output_files(self) -> list[tuple[bytes, bytes]]:

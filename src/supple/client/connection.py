@@ -13,7 +13,7 @@ import msgspec
 from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
 from supple.protocol import calls
 from supple.protocol.channel import Channel, dial
-from supple.protocol.home import Home
+from supple.protocol.home import Address, Home
 
 T = TypeVar("T")
 
@@ -26,7 +26,9 @@ _ERRORS = {error.exit_status: error for error in (SuppleError, UsageError, Closi
 
 class NoController(SuppleError):
     def __init__(self, home: Home, crashed: bool) -> None:
-        if crashed:
+        if crashed and any(address.relays for address in home.entrances()):
+            super().__init__("this machine's agent has stopped, or cannot reach the controller; its log says which")
+        elif crashed:
             super().__init__(f"the controller of {home.path} has died; `supple up` restarts it, and no job is lost")
         else:
             super().__init__(f"no cluster is up in {home.path}; `supple up` starts one")
@@ -34,8 +36,9 @@ class NoController(SuppleError):
 
 
 class Connection:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, direct: bool = False) -> None:
         self.home = home
+        self._direct = direct  # never by way of an agent
         self._idle: list[Channel] = []  # a call takes one for itself, since its answer may be long in coming
         self._pid = os.getpid()
 
@@ -79,17 +82,19 @@ class Connection:
             while _readable(channel := self._idle.pop(), 0.0):  # nothing is due, so it has been closed
                 channel.socket.close()
             return channel
-        try:
-            address = self.home.address()
-            if address is None:
-                raise NoController(self.home, crashed=False)
-            return Channel(dial(address.socket), _REPLIES)
-        except (FileNotFoundError, ConnectionError):
-            raise NoController(self.home, crashed=True) from None
-        except PermissionError as error:
-            raise SuppleError(
-                f"the cluster in {self.home.path} is not yours ({error}); set SUPPLE_HOME to a directory of your own"
-            ) from None
+        addresses = self._addresses()
+        for address in addresses:
+            try:
+                return Channel(dial(address.socket), _REPLIES)
+            except (FileNotFoundError, ConnectionError):
+                continue
+            except PermissionError as error:
+                advice = "set SUPPLE_HOME to a directory of your own"
+                raise SuppleError(f"the cluster in {self.home.path} is not yours ({error}); {advice}") from None
+        raise NoController(self.home, crashed=bool(addresses))
+
+    def _addresses(self) -> list[Address]:
+        return list(filter(None, [self.home.address()])) if self._direct else self.home.entrances()
 
     def _exchange(
         self, channel: Channel, call: calls.Call, deadline: float, tick: Callable[[], None] | None
@@ -102,7 +107,7 @@ class Connection:
             try:
                 replies: list[calls.Reply] = channel.receive()
             except ConnectionError:
-                raise NoController(self.home, crashed=self.home.address() is not None) from None
+                raise NoController(self.home, crashed=bool(self._addresses())) from None
             if replies:
                 return replies[0]
 

@@ -1,11 +1,12 @@
-"""Starts and stops the one-machine cluster."""
+"""Starts, restarts and stops the controller and the agents on its machine."""
 
 import fcntl
 import os
+import select
 import shutil
+import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -13,42 +14,48 @@ from contextlib import closing, contextmanager, suppress
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
-from supple.client.config import checked
+from supple import __version__
+from supple.client.config import check_layout, checked
 from supple.client.connection import Connection, NoController
 from supple.core.errors import SuppleError, UsageError
 from supple.protocol import calls
-from supple.protocol.home import Address, Home, this_host
+from supple.protocol.home import Address, Home, new_address, this_host
 from supple.protocol.settings import Settings, stored_settings
 
 IDLE_SECONDS = 600.0
 READY_SECONDS = 60.0
+SILENT_SECONDS = 10.0
 LOGIN_NODE = (
     "this looks like the login node of a shared cluster, so Supple runs no jobs here; "
     "to use this machine anyway, run `supple up --nodes 1`"
 )
 
 
-def up(home: Home, changes: Mapping[str, object], takeover: bool = False) -> None:
+def up(home: Home, changes: Mapping[str, object], takeover: bool = False, restart: bool = False) -> None:
     """Start whatever is not running, with these changes to the settings that the cluster had."""
-    with _exclusively(home), closing(Connection(home)) as connection:
+    with _exclusively(home), closing(Connection(home, direct=True)) as connection:
         if takeover and (address := home.read(home.address_file, Address)) and address.host != this_host():
-            home.write(home.address_file, _new_address())
+            home.write(home.address_file, new_address())
         old = stored_settings(home)
         new = checked(asdict(old) | {"idle_seconds": 0.0} | dict(changes))
         was_up = home.address() is not None
-        _check_nodes(new)
-        if was_up and not _extends(new, old):
+        check_layout(new)
+        if was_up and (restart or _release(connection) not in (None, __version__)):
+            _end_daemons(home, "controller", "agent")
+        if was_up and (obstacle := _obstacle(new, old)):
             _start(home, connection, old)
             if connection.call(calls.Status(), calls.ClusterInfo).running:
-                raise SuppleError("running jobs keep the cluster as it is; only --nodes can be raised until they end")
+                raise SuppleError(f"running jobs keep the cluster as it is; {obstacle} until they end")
             connection.call(calls.Down(cancel=False), int)
             was_up = False
+        elif was_up and (new.listen, new.advertise) != (old.listen, old.advertise):
+            _end_daemons(home, "controller")
         _start_or_undo(home, connection, new, old if was_up else None)
 
 
 def up_on_demand(home: Home) -> str:
     """Start the cluster as it was, or else one that stops when idle. Returns a message for the user, if any."""
-    with _exclusively(home), closing(Connection(home)) as connection:
+    with _exclusively(home), closing(Connection(home, direct=True)) as connection:
         settings = home.read(home.settings_file, Settings)
         login = settings is None and _on_login_node()
         known = home.address() and settings
@@ -61,15 +68,19 @@ def down(home: Home, cancel: bool) -> int | None:
     """Returns how many jobs stay queued for the next start, or None if the cluster was not up."""
     if not os.path.isdir(home.path):
         return None
-    with _exclusively(home), closing(Connection(home)) as connection:
+    with _exclusively(home), closing(Connection(home, direct=True)) as connection:
         if home.address() is None:
+            if not home.is_startable:
+                raise SuppleError("this machine has only an agent; run `supple down` on the controller's")
             return None
         settings = stored_settings(home)
         _start_controller(home, connection)
         if connection.call(calls.Status(), calls.ClusterInfo).running:
             _start_agents(home, connection, settings)  # only its agent can end a job, or say that it has ended
         pending = connection.call(calls.Down(cancel), int)
-        if pending:  # they were accepted for this layout
+        if (
+            pending or settings.listen or settings.multi_user
+        ):  # they were accepted for this layout, or others rely on it
             home.write(home.settings_file, replace(settings, idle_seconds=0.0))
         else:
             with suppress(FileNotFoundError):
@@ -78,15 +89,40 @@ def down(home: Home, cancel: bool) -> int | None:
 
 
 def stopped_when_idle(home: Home) -> bool:
-    return stored_settings(home).idle_seconds > 0
+    return home.is_startable and stored_settings(home).idle_seconds > 0
 
 
-def _extends(new: Settings, old: Settings) -> bool:
-    """Whether the daemons that run under the old settings can stay."""
-    if old.nodes == 0:
-        return (new.lease_seconds, new.adopt_seconds) == (old.lease_seconds, old.adopt_seconds)
-    same = replace(new, nodes=old.nodes, idle_seconds=old.idle_seconds, terms=old.terms) == old
-    return same and set(old.node_names) <= set(new.node_names)
+def _obstacle(new: Settings, old: Settings) -> str:
+    """Why the daemons that run under the old settings cannot stay, or an empty string."""
+    if new.lease_seconds < old.lease_seconds:
+        return "lease_seconds cannot be lowered"  # a node that is cut off would not hear of it
+    if new.multi_user != old.multi_user:
+        return "multi_user cannot change"
+    if old.nodes != 0 and ((new.cpus, new.gpus) != (old.cpus, old.gpus) or set(old.node_names) - set(new.node_names)):
+        return "this machine's nodes can be added to, but not changed,"
+    return ""
+
+
+def _release(connection: Connection) -> str | None:
+    """That of the controller, if one answers."""
+    try:
+        return connection.call(calls.Status(), calls.ClusterInfo).version
+    except NoController:
+        return None
+
+
+def _end_daemons(home: Home, *kinds: str) -> None:
+    """To jobs this is the same as a crash, which they outlast. It needs no protocol, so it works on any release."""
+    wanted = [["-m", f"supple.{kind}", home.path, *node] for kind, *node in map(str.split, kinds)]
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError), open(os.pidfd_open(int(name))) as process:
+            with open(f"/proc/{name}/cmdline", "rb") as line, open(f"/proc/{name}/comm") as title:
+                words = os.fsdecode(line.read()).split("\0")
+                ours = os.fstat(line.fileno()).st_uid == os.geteuid() and (words[1:4] in wanted or words[1:5] in wanted)
+                if not ours or title.read().strip() not in ("supple-control", "supple-agent"):  # keepers stay
+                    continue
+            signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+            select.select([process], [], [], READY_SECONDS)
 
 
 @contextmanager
@@ -109,42 +145,35 @@ def _start_or_undo(home: Home, connection: Connection, settings: Settings, befor
     stored = home.read(home.settings_file, Settings)
     try:
         _start(home, connection, settings)
-    except UsageError:
+    except SuppleError as error:
+        if not isinstance(error, UsageError) and (settings.listen == (stored or Settings()).listen):
+            raise
         home.write(home.settings_file, stored or Settings())
-        if before is None:
-            with suppress(SuppleError):
+        with suppress(SuppleError):
+            if before:
+                _start(home, connection, before)
+            else:
+                _start_controller(home, connection)
                 connection.call(calls.Down(cancel=False), int)
         raise
 
 
 def _start(home: Home, connection: Connection, settings: Settings) -> None:
+    home.prepare(settings.multi_user or None)
     _claim(home)
     if home.read(home.settings_file, Settings) != settings:
         home.write(home.settings_file, settings)
     _start_controller(home, connection)
-    connection.call(calls.Adopt(msgpack.encode(settings.terms)), bool)
+    connection.call(calls.Adopt(msgpack.encode(settings)), bool)
     _start_agents(home, connection, settings)
-
-
-def _check_nodes(settings: Settings) -> None:
-    terms, names = settings.terms, set(settings.node_names)
-    for kind, tables in (("partitions", terms.partitions), ("reservations", terms.reservations)):
-        for name, table in tables.items():
-            if unknown := set(table.nodes) - names:
-                raise UsageError(f"{kind}.{name} names the node {min(unknown)}, which the cluster does not have")
-    for name, reservation in terms.reservations.items():
-        if settings.cpus and (reservation.cpus or 0) > settings.cpus:
-            raise UsageError(
-                f"reservations.{name} takes {reservation.cpus} CPUs on each node, which has {settings.cpus}"
-            )
 
 
 def _claim(home: Home) -> None:
     """Record this host as the controller's, unless another already is."""
     address = home.address()
-    if address and _is_private(address.runtime):
+    if address and address.is_ours:
         return
-    fresh = _new_address()
+    fresh = new_address()
     try:
         home.write(home.address_file, fresh, replace=address is not None)
     except OSError as error:
@@ -153,27 +182,11 @@ def _claim(home: Home) -> None:
             raise
 
 
-def _new_address() -> Address:
-    # Not TMPDIR or XDG_RUNTIME_DIR: the one may be shared or too long for a socket, the other goes at logout.
-    return Address(this_host(), tempfile.mkdtemp(prefix="supple-", dir="/tmp"))
-
-
-def _is_private(directory: str) -> bool:
-    """After a reboot it may be gone, and another user may have taken its name."""
-    try:
-        status = os.lstat(directory)
-    except FileNotFoundError:
-        return False
-    return status.st_uid == os.geteuid() and status.st_mode & 0o170777 == 0o040700
-
-
 def _start_controller(home: Home, connection: Connection) -> None:
-    try:
-        connection.call(calls.Status(), calls.ClusterInfo)
-    except NoController:
+    if _release(connection) is None:
         _claim(home)
         if problem := _outcome(_spawn("controller", home.path)):
-            raise SuppleError(problem) from None
+            raise SuppleError(problem)
 
 
 def _start_agents(home: Home, connection: Connection, settings: Settings) -> None:
@@ -182,7 +195,11 @@ def _start_agents(home: Home, connection: Connection, settings: Settings) -> Non
         return [name for name in settings.node_names if name not in up]
 
     deadline = time.monotonic() + READY_SECONDS
+    restart_at = time.monotonic() + SILENT_SECONDS
     while names := missing():
+        if time.monotonic() > restart_at:  # those of an earlier release cannot join
+            _end_daemons(home, *[f"agent {name}" for name in names])
+            restart_at = deadline
         if time.monotonic() > deadline:
             raise SuppleError(f"the agent of {names[0]} did not join; see {home.file(f'logs/agent-{names[0]}.log')}")
         # An agent that finds its node already served exits, so starting one too many is harmless.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 
-from supple.client.cluster import Cluster, Job
+from supple.client.cluster import Cluster, Job, own_secret
 from supple.client.connection import NoController
 from supple.client.submission import Word, encode_command
 from supple.core.errors import StoreError
@@ -19,6 +19,7 @@ class OwnJob(Job):
     def __init__(self, cluster: Cluster, id: str) -> None:
         super().__init__(cluster, id)
         self._call = cluster.connection.call_patiently
+        self._secret = own_secret()
 
     def size_info(self) -> SizeInfo:
         return self._call(calls.Watch(self.id, -1), SizeInfo)
@@ -40,14 +41,14 @@ class OwnJob(Job):
             return None
 
     def acknowledge(self, serial: int) -> None:
-        self._call(calls.Acknowledge(self.id, serial), bool)
+        self._call(calls.Acknowledge(self.id, serial, self._secret), bool)
 
     def start_worker(self, rank: int, command: Sequence[Word]) -> bool:
-        return self._call(calls.StartWorker(self.id, rank, encode_command(command), os.urandom(8)), bool)
+        return self._call(calls.StartWorker(self.id, rank, encode_command(command), os.urandom(8), self._secret), bool)
 
     def wait_worker(self, rank: int) -> int:
         return self._call(calls.WaitWorker(self.id, rank), int)
 
     def report(self, progress: float) -> None:
         with suppress(NoController, StoreError):  # not worth holding up the work for
-            self._cluster.connection.call(calls.Progress(self.id, progress), bool)
+            self._cluster.connection.call(calls.Progress(self.id, progress, self._secret), bool)

@@ -11,10 +11,8 @@ from supple.protocol.home import this_host
 
 Word = str | bytes | os.PathLike[str]
 
-MAX_NAME_BYTES = 1024
-MAX_COMMAND_BYTES = 2 << 20  # with the environment; Linux allows no more under its default stack limit
 # These describe the job that the submitter runs in, if any. The new job gets its own.
-_INHERITED = (b"SLURM_", b"SLURMD_", b"SUPPLE_KEEPER=")
+_INHERITED = (b"SLURM_", b"SLURMD_", b"SUPPLE_KEEPER=", b"SUPPLE_JOB_SECRET=")
 _VARIABLES = {
     "cpus-per-task": "SLURM_CPUS_PER_TASK",
     "ntasks-per-node": "SLURM_NTASKS_PER_NODE",
@@ -35,8 +33,6 @@ def build_submission(
     request, tasks = build_request(options)
     here = _current_directory()
     name = os.fsencode(options.get("job-name", "wrap" if "wrap" in options else "")) or os.path.basename(words[0])
-    if len(name) > MAX_NAME_BYTES:
-        raise UsageError(f"the job's name has {len(name)} bytes, and the limit is {MAX_NAME_BYTES}")
     program = Program(
         name=name,
         command=words,
@@ -48,11 +44,15 @@ def build_submission(
         signal_alone="signal" in options and options["signal"][2],
         umask=_umask(),
         tasks=tasks,
+        each="each" in options,
+        label="label" in options,
+        bind=options.get("cpu-bind", True),
+        mail_types=[] if "NONE" in (types := options.get("mail-type", ())) else sorted(set(types)),
+        mail_user=options.get("mail-user", ""),
     )
     environment = _environment(options, env, here, program.workdir)
-    if (size := len(environment) + sum(map(len, words))) > MAX_COMMAND_BYTES:
-        raise UsageError(f"the command and environment take {size} bytes, and the limit is {MAX_COMMAND_BYTES}")
     submit = Submit(os.urandom(12), request, program, environment, script, held="hold" in options)
+    submit.check()
     if "array" in options:
         indices, submit.throttle = options["array"]
         submit.indices = [(part.start, part[-1] + 1, min(part.step, 2**32)) for part in indices]

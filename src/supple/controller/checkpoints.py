@@ -7,7 +7,7 @@ from contextlib import suppress
 UNTOUCHED = stat.S_IFDIR | 0o700
 
 
-def clear_unused(ended: list[str], wanted: list[bytes]) -> None:
+def clear_unused(ended: list[bytes], wanted: list[bytes]) -> None:
     """Making and removing a directory is a fifth of the cost of a short job, so pass them on where possible."""
     for path in ended:
         with suppress(OSError):

@@ -5,88 +5,76 @@ store; the controller then reloads from the store, exactly as after a crash.
 """
 
 import logging
-import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 
 import msgspec
 
-from supple.controller.agents import Agents, Links, Peer
+from supple.controller import mail
+from supple.controller.access import Caller, authorize
+from supple.controller.agents import Agents
 from supple.controller.checkpoints import clear_unused
 from supple.controller.commands import Commands
 from supple.controller.damage import is_damage
+from supple.controller.inventory import Checked, Checks, Inventory
 from supple.controller.launch import Launches
 from supple.controller.ledger import Ledger
+from supple.controller.links import Links
 from supple.controller.questions import NotYet, Questions
+from supple.controller.readers import Readers
 from supple.controller.records import Entry
 from supple.controller.store import Damaged, Store
 from supple.controller.supervisor import Supervisor
+from supple.controller.switchboard import Letter, Switchboard
+from supple.controller.waiting import Waiting
 from supple.core import events
-from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
+from supple.core.errors import ClosingError, StoreError, SuppleError
 from supple.core.job import CANCELLED
-from supple.core.terms import Terms
 from supple.formats.text import counted, listed
 from supple.policy.presets import build
 from supple.protocol import calls
-from supple.protocol.orders import Hello, Launch, Leave, Report, Stop
+from supple.protocol.frames import Delivery, packed
+from supple.protocol.orders import Hello, Leave, Output, Report, Rules, Stop
 from supple.protocol.settings import Settings
 
 log = logging.getLogger(__name__)
 
-Letter = tuple[Peer, object]  # a message, or None when the peer has gone
-
-GATHER_SECONDS = 2.0  # after a start, for agents to dial in before anything is decided without them
+GATHER_SECONDS = 2.5  # after a start, for agents to dial in before anything is decided without them
 RETRY_SECONDS = 1.0
 LEAVE_SECONDS = 5.0
 
-_encode = msgspec.msgpack.Encoder().encode
-
-
-def reply(value: object) -> calls.Reply:
-    if isinstance(value, SuppleError):
-        return calls.Reply(value.exit_status, msgspec.Raw(_encode(os.fsencode(str(value)))))
-    return calls.Reply(0, msgspec.Raw(_encode(value)))
+Replies = list[tuple[Caller | None, object]]
 
 
 class Controller:
-    def __init__(
-        self,
-        store: Store,
-        settings: Settings,
-        launches: Launches,
-        send: Callable[[Peer, object], None],
-        now: float,
-    ) -> None:
-        self.settings = settings
-        self.closers: list[Peer] | None = None  # those who asked it to stop, once it is stopping
+    def __init__(self, store: Store, settings: Settings, launches: Launches, board: Switchboard, now: float) -> None:
+        self.closers: list[Caller] | None = None  # those who asked it to stop, once it is stopping
         self.stopped = False
-        self._store, self._launches, self._send = store, launches, send
-        self._terms = settings.terms
+        self._store, self._settings, self._launches, self._board = store, settings, launches, board
         self._links = Links()
-        self._parked: dict[int, list[tuple[Peer, calls.Question]]] = {}
-        self._parked_on: dict[Peer, int] = {}
+        self._readers = Readers(self._links, board.order)
+        self._checks = Checks(board.errands)
+        self._waiting = Waiting()
         self._unstored: list[Letter] = []  # what must be applied again after a failed turn
         self._retry_at = self._leave_by = inf
         self._gather_until = now + GATHER_SECONDS
         self._last_use = now
+        self._checks.follow(settings)
         self._load(now)
 
     def next_turn(self, now: float) -> float:
         """When a turn is due even if nothing arrives."""
         if self._retry_at < inf:
             return self._retry_at
+        expiry = now + self._agents.seconds_to_expiry()
         if self.closers is not None:
-            return min(self._leave_by, self._agents.next_expiry)
-        return min(max(self.ledger.core.next_pass(now), self._gather_until), self._agents.next_expiry)
+            return min(self._leave_by, expiry)
+        return min(max(self.ledger.core.next_pass(now), self._gather_until), expiry, self._checks.next)
 
     def turn(self, inbox: Sequence[Letter], now: float) -> None:
-        questions = [(peer, message) for peer, message in inbox if isinstance(message, calls.Question)]
-        letters = [letter for letter in inbox if not isinstance(letter[1], calls.Question)]
-        for peer, message in inbox:
-            if message is None:
-                self._unpark(peer)
+        letters, questions = self._sort(inbox, now)
         if self._retry_at == inf or now >= self._retry_at or any(isinstance(m, calls.Command) for _, m in letters):
             letters, self._unstored = self._unstored + letters, []
             try:
@@ -95,105 +83,150 @@ class Controller:
             except Exception as error:
                 self._recover(letters, error, now)
             else:
-                questions += self._announce(replies, changed, now)
+                self._announce(replies, changed, now)
+                questions += self._waiting.wake(changed)
         else:
             self._unstored += letters
-        for peer, question in questions:
-            self._answer(peer, question, now)
-        self._wind_down(bool(inbox), now)
+        for caller, question in questions:
+            self._answer(caller, question, now)
+        self._checks.start_due(now)
+        self._wind_down(any(isinstance(sender, Caller) for sender, _ in inbox), now)
+
+    def _sort(self, inbox: Sequence[Letter], now: float) -> tuple[list[Letter], list[tuple[Caller, calls.Question]]]:
+        """Into what may change the store, and questions. The rest is dealt with here."""
+        letters: list[Letter] = []
+        questions: dict[Caller, calls.Question] = {}
+        for letter in inbox:
+            sender, message = letter
+            if isinstance(sender, Caller) and isinstance(message, calls.Question):
+                questions[sender] = message
+            elif isinstance(sender, Caller) and message is None:
+                questions.pop(sender, None)
+                self._waiting.remove(sender)
+                self._readers.hang_up(sender, now)
+            elif isinstance(message, Output):
+                questions.update(self._waiting.wake(self._readers.add(self.ledger, message, now)))
+            else:
+                letters.append(letter)
+                if isinstance(message, Checked):
+                    self._checks.ended(message.entity, now)
+        return letters, list(questions.items())
 
     def _load(self, now: float) -> None:
-        self.ledger = Ledger(self._store, self._terms, self._launches.user, now)
-        self._supervisor = Supervisor(self.ledger, self._launches)
-        self._agents = Agents(self.ledger, self._supervisor, self._links, self.settings.lease_seconds)
-        self._commands = Commands(self.ledger, self._supervisor)
-        self._questions = Questions(self.ledger, self._launches, self._links)
-        self._agents.restore(self.settings.node_names, now)
+        settings = self._settings
+        ledger = self.ledger = Ledger(self._store, settings.terms, self._launches.user, now)
+        self._supervisor = Supervisor(ledger, self._launches)
+        self._inventory = Inventory(ledger, self._links, settings)
+        self._agents = Agents(ledger, self._supervisor, self._inventory, self._links, settings, self._rules())
+        self._commands = Commands(ledger, self._supervisor, self._inventory, settings)
+        self._questions = Questions(ledger, self._inventory, self._links, settings, self._board.listening)
+        self._agents.restore(now)
 
-    def _decide(self, letters: list[Letter], now: float) -> list[Letter]:
-        replies: list[Letter] = []
-        for peer, message in letters:
-            if isinstance(message, Report):
-                self._agents.report(peer, message, now)
+    def _rules(self) -> Rules:
+        given = self._settings
+        lease = self._board.lease_seconds
+        return Rules(given.adopt_seconds, lease, given.multi_user, given.confine, given.bind, given.hooks)
+
+    def _decide(self, letters: list[Letter], now: float) -> Replies:
+        replies: Replies = []
+        moves = [(ticket, news) for ticket, news in letters if type(ticket) is int and isinstance(news, Hello | None)]
+        if moves:
+            self._agents.arrive_and_leave(moves, now)
+            if self._gather_until and self._agents.all_here:
+                self._gather_until = 0.0
+        for sender, message in letters:
+            if isinstance(sender, int):
+                self._agents.hear(sender, message, now)
             elif isinstance(message, calls.Command):
                 try:
-                    if (value := self._perform(peer, message, now)) is not None:
-                        replies.append((peer, value))
+                    if (value := self._perform(sender, message, now)) is not None:
+                        replies.append((sender, value))
                 except SuppleError as error:
-                    replies.append((peer, error))
-            elif isinstance(message, Hello):
-                self._agents.hello(peer, message, now)
-                if self._links.peers.keys() >= set(self.settings.node_names):
-                    self._gather_until = 0.0
-            else:
-                self._agents.lost(peer, now)
-        if self._links.silent_since:
-            self._agents.expire_leases(now)
+                    replies.append((sender, error))
+            elif isinstance(message, Report):
+                self._supervisor.observe(message, now)
+            elif isinstance(message, Checked):
+                self._inventory.take_check(message, now)
+        self._agents.expire_leases(now)
+        self._readers.cancel_unread(self.ledger, self._settings.lease_seconds, now)
         self._supervisor.supervise(now)
         if self.closers is None and now >= max(self.ledger.core.next_pass(now), self._gather_until):
             self.ledger.apply(events.Schedule(), now)
             self._supervisor.supervise(now)
         return replies
 
-    def _perform(self, peer: Peer, call: calls.Command, now: float) -> object:
-        if isinstance(call, calls.Down):
-            self._close(peer, call.cancel, now)
+    def _perform(self, caller: Caller | None, call: calls.Command, now: float) -> object:
+        """A call with no caller was allowed in an earlier turn, which could not be stored."""
+        if caller:
+            authorize(call, caller, self.ledger, self._settings)
+        if caller and isinstance(call, calls.Down):
+            self._close(caller, call.cancel, now)
             return None
         if self.closers is not None and isinstance(call, calls.Submit):
             raise ClosingError("the cluster is stopping; try again")
-        return self._commands.perform(call, now)
+        return self._commands.perform(call, caller, now)
 
-    def _announce(
-        self, replies: list[Letter], changed: dict[int, Entry], now: float
-    ) -> list[tuple[Peer, calls.Question]]:
-        """Speak, now that it is all on disk. Returns the waiting questions that may have an answer."""
+    def _announce(self, replies: Replies, changed: dict[int, Entry], now: float) -> None:
+        """Speak, now that it is all on disk."""
+        board, posts = self._board, self._supervisor.outbox.posts
         self._retry_at, self._questions.problem = inf, ""
-        ended = [entry.job for entry in changed.values() if entry.job.ended is not None and entry.job.sizes]
-        first = [order for _, order in self._supervisor.orders if isinstance(order, Launch) and order.key[1] == 1]
-        clear_unused([self._launches.checkpoints(job) for job in ended], [order.checkpoints for order in first])
-        for peer, answer in self._agents.answers:
-            self._send(peer, answer)
-        for name, order in self._supervisor.orders:
-            if name in self._links.peers:  # otherwise its next Hello shows what it has missed
-                self._send(self._links.peers[name], order)
-        self._agents.answers.clear()
-        self._supervisor.orders.clear()
-        for peer, value in replies:
-            if peer is not None:
-                self._send(peer, reply(value))
-        woken = [pair for number in changed for pair in self._parked.pop(number, ())]
+        self._clear_checkpoints(changed)
+        if answers := self._agents.take_answers():
+            board.deliver(Delivery({ticket: packed(orders) for ticket, orders in answers.items()}), {})
+        for post in posts:
+            board.deliver(post.delivery(self._links.tickets), post.blobs)
+        posts.clear()
+        for caller, value in replies:
+            if caller:
+                board.reply(caller, value)
+        while self.ledger.to_mail:
+            mail.send(board.errands, self._settings.hooks, *self.ledger.to_mail.popleft())
         if self.ledger.sweep_due(now):
             with suppress(sqlite3.Error):
                 self.ledger.sweep_blobs()
-        return woken
+
+    def _clear_checkpoints(self, changed: dict[int, Entry]) -> None:
+        """Those in the state directory. Keepers see to the others."""
+        ours = {number: entry for number, entry in changed.items() if not entry.work.checkpoints and entry.job.sizes}
+        if ended := [self._launches.checkpoints(entry) for entry in ours.values() if entry.job.ended is not None]:
+            launches = [
+                post.launch for post in self._supervisor.outbox.posts if post.launch and post.launch.job in ours
+            ]
+            first = [launch.checkpoints for launch in launches if ours[launch.job].work.launches == 1]
+            clear_unused(ended, [] if self.ledger.has_joined else first)
 
     def _recover(self, letters: list[Letter], error: Exception, now: float) -> None:
         problem = self._describe(error)
         if self._retry_at == inf:
             log.error("%s", problem, exc_info=not isinstance(error, sqlite3.Error))
         # A cancel takes effect even so: the job may be the very one that is filling the disk.
-        for name, order in self._supervisor.orders:
+        for name, order in self._supervisor.outbox:
             job = self.ledger.state.jobs.get(order.key[0]) if isinstance(order, Stop) else None
-            if job and job.run and job.run.ending == CANCELLED and name in self._links.peers:
-                self._send(self._links.peers[name], order)
-        for peer, message in letters:
-            if not isinstance(message, calls.Command):
-                self._unstored.append((peer, message))
-            elif isinstance(message, calls.Cancel) and isinstance(error, sqlite3.Error):
-                self._unstored.append((None, message))
-                if peer is not None:
-                    self._send(
-                        peer,
-                        reply(SuppleError(f"the job is being stopped, but that is not stored yet: {problem}")),
-                    )
-            elif peer is not None:
-                refused = "the job was not accepted" if isinstance(message, calls.Submit) else "nothing was changed"
-                kind = StoreError if isinstance(error, sqlite3.Error) and not is_damage(error) else SuppleError
-                self._send(peer, reply(kind(f"{refused}: {problem}")))
-                if isinstance(message, calls.Down):
-                    self.closers = None
+            if job and job.run and job.run.ending == CANCELLED and name in self._links.tickets:
+                self._board.order(self._links.tickets[name], order)
         self._load(now)
+        for sender, message in letters:
+            if isinstance(message, calls.Command):
+                self._turn_down(sender if isinstance(sender, Caller) else None, message, error, problem)
+            else:
+                self._unstored.append((sender, message))
         self._retry_at, self._questions.problem = now + RETRY_SECONDS, problem
+
+    def _turn_down(self, caller: Caller | None, call: calls.Command, error: Exception, problem: str) -> None:
+        storage = isinstance(error, sqlite3.Error)
+        try:
+            if caller:
+                authorize(call, caller, self.ledger, self._settings)
+            if isinstance(call, calls.Cancel) and storage:
+                self._unstored.append((None, call))
+                raise SuppleError(f"the job is being stopped, but that is not stored yet: {problem}")
+            if isinstance(call, calls.Down):
+                self.closers = None
+            refused = "the job was not accepted" if isinstance(call, calls.Submit) else "nothing was changed"
+            raise (StoreError if storage and not is_damage(error) else SuppleError)(f"{refused}: {problem}")
+        except SuppleError as refusal:
+            if caller:
+                self._board.reply(caller, refusal)
 
     def _describe(self, error: Exception) -> str:
         if is_damage(error):
@@ -202,42 +235,40 @@ class Controller:
             return f"cannot write to {self._store.path} ({error}); free some space there, and the cluster carries on"
         return f"the controller hit a bug ({error!r}); the details are in logs/controller.log in the state directory"
 
-    def _adopt(self, terms: Terms, now: float) -> bool:
-        """Between turns all is stored, so a new policy takes over as it would after a restart."""
-        if terms != self._terms:
-            build(terms)  # first, so that terms that do not work change nothing
-            self._terms = terms
+    def _adopt(self, settings: Settings, now: float) -> bool:
+        """Between turns all is stored, so new settings take over as they would after a restart."""
+        if settings != self._settings:
+            build(settings.terms)  # first, so that terms that do not work change nothing
+            self._settings = settings
+            self._board.configure(settings)
+            self._checks.follow(settings)
             self._load(now)
+            self._board.deliver(Delivery(dict.fromkeys(self._links.agents, packed([self._rules()]))), {})
         return True
 
-    def _answer(self, peer: Peer, question: calls.Question, now: float) -> None:
+    def _answer(self, caller: Caller, question: calls.Question, now: float) -> None:
         value: object
         try:
+            authorize(question, caller, self.ledger, self._settings)
             if isinstance(question, calls.Adopt):
-                value = self._adopt(msgspec.msgpack.decode(question.terms, type=Terms), now)
+                value = self._adopt(msgspec.msgpack.decode(question.settings, type=Settings), now)
+            elif isinstance(question, calls.Rekey):
+                value = self._board.rekey(question)
+            elif isinstance(question, calls.Read):
+                value = self._readers.read(self.ledger, question, caller, now)
             else:
-                value = self._questions.answer(question, now)
+                value = self._questions.answer(question, caller, now)
         except SuppleError as error:
             value = error
         except Exception as error:
-            log.exception("could not answer %r", question)
+            log.exception("could not answer %s", type(question).__name__)
             value = SuppleError(self._describe(error))
         if isinstance(value, NotYet):
-            self._parked.setdefault(value.number, []).append((peer, question))
-            self._parked_on[peer] = value.number
+            self._waiting.add(value.number, caller, question)
         else:
-            self._parked_on.pop(peer, None)
-            try:
-                self._send(peer, reply(value))
-            except UsageError as error:
-                self._send(peer, reply(SuppleError(f"the answer is too long: {error}")))
+            self._board.reply(caller, value)
 
-    def _unpark(self, peer: Peer) -> None:
-        number = self._parked_on.pop(peer, 0)
-        if others := [pair for pair in self._parked.pop(number, ()) if pair[0] is not peer]:
-            self._parked[number] = others
-
-    def _close(self, peer: Peer, cancel: bool, now: float) -> None:
+    def _close(self, caller: Caller, cancel: bool, now: float) -> None:
         state = self.ledger.state
         if state.running and not cancel:
             running = listed([job.id for job in state.timeline.times])
@@ -247,18 +278,19 @@ class Controller:
         for job in list(state.jobs.values()) if cancel else ():
             if job.ended is None:
                 self.ledger.apply(events.Cancel(job), now)
-        self.closers = [*(self.closers or ()), peer]
+        self.closers = [*(self.closers or ()), caller]
 
     def _wind_down(self, used: bool, now: float) -> None:
-        """Stop when asked or long idle: first the jobs end, then the agents leave."""
-        if used or self.ledger.state.running or self._parked:
+        """Stop when asked or long idle: first the jobs end, then this machine's agents leave."""
+        if used or self.ledger.state.running or self._waiting:
             self._last_use = now
-        if self.closers is None and 0 < self.settings.idle_seconds <= now - self._last_use:
+        if self.closers is None and 0 < self._settings.idle_seconds <= now - self._last_use:
             self.closers = []
         if self.closers is None or self.ledger.state.running:
             return
+        local = [presence.ticket for presence in self._links.agents.values() if not presence.joined]
         if self._leave_by == inf:
             self._leave_by = now + LEAVE_SECONDS
-            for peer in self._links.peers.values():
-                self._send(peer, Leave("the cluster is stopping"))
-        self.stopped = not self._links.peers or now >= self._leave_by
+            for ticket in local:
+                self._board.order(ticket, Leave("the cluster is stopping"))
+        self.stopped = not local or now >= self._leave_by

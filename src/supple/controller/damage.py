@@ -9,8 +9,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from supple.controller.records import JobRecord, NodeRecord, UsageRecord
-from supple.controller.store import JOBS, NODES, USAGE, Changes, Damaged, Store, connect, digest, read_mark, unseal
+from supple.controller.records import FaultRecord, JobRecord, NodeRecord, UsageRecord
+from supple.controller.store import (
+    FAULTS,
+    JOBS,
+    NODES,
+    USAGE,
+    Changes,
+    Damaged,
+    Store,
+    connect,
+    digest,
+    read_mark,
+    unseal,
+)
 from supple.core.errors import SuppleError
 from supple.core.job import FAILED, PENDING
 
@@ -87,6 +99,7 @@ def repair(path: str) -> str:
     jobs: dict[int, JobRecord] = {}
     nodes: list[NodeRecord] = []
     usage: list[UsageRecord] = []
+    faults: list[FaultRecord] = []
     blobs: dict[bytes, bytes] = {}
     try:
         with closing(connect(path)) as db:
@@ -95,6 +108,7 @@ def repair(path: str) -> str:
             for table in ("active", "history"):
                 jobs |= {job.number: job for job in _salvage(db, table, JOBS, next_number)}
             nodes = list(_salvage(db, "nodes", NODES, 1))
+            faults = list(_salvage(db, "faults", FAULTS, 1))
             usage = list(_salvage(db, "usage", USAGE, 1))
             blobs = _salvage_blobs(db, [job for job in jobs.values() if job.ended is None])
     except sqlite3.DatabaseError as error:
@@ -103,7 +117,7 @@ def repair(path: str) -> str:
     held = _make_consistent(jobs, nodes, blobs)
     next_number = max(next_number, max(jobs, default=0) + 1)
     active = sum(job.ended is None for job in jobs.values())
-    kept = _replace(path, Changes(next_number, active, list(jobs.values()), blobs, nodes, usage))
+    kept = _replace(path, Changes(next_number, active, list(jobs.values()), blobs, nodes, usage, faults))
     return (
         f"Recovered {len(jobs)} of {next_number - 1} jobs. {held} pending jobs are now held, since the record that "
         f"they ran may be lost: check them, then `supple release`. The damaged store is kept as {kept}."

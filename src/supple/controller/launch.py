@@ -1,121 +1,152 @@
-"""What one process of a job is given: its variables, its GPUs and its output files."""
+"""What a job's tasks are given: once what they have in common, and for each node what is its own."""
 
 import os
 from itertools import groupby
 from math import inf
 
+from supple.controller import outputs
 from supple.controller.ledger import Ledger
-from supple.controller.records import Entry, Process
+from supple.controller.outbox import Post
+from supple.controller.records import ALL_WAVES, Entry, Process
 from supple.core.job import Job, Run
+from supple.core.machine import Node
 from supple.core.spec import MANAGED, WORKERS
-from supple.formats import filenames, hostlist
+from supple.formats import hostlist
 from supple.protocol.home import Home
-from supple.protocol.orders import Launch
+from supple.protocol.orders import Files, Launch, Needs, Order, Place, Share, Task
 
-NOT_A_TASK = 2**32 - 2  # Slurm's value for %a outside an array
+FORWARDED_BYTES = 2 << 20  # of one job's output that may be under way
+LEAST_FORWARDED_BYTES = 32 << 10  # for each task
 
 
 class Launches:
     def __init__(self, home: Home, user: str) -> None:
         self.user = user
-        self._home = home.path
-        self._checkpoints = home.file("checkpoints")
+        self._checkpoints = os.fsencode(home.file("checkpoints/"))
 
-    def build(self, ledger: Ledger, entry: Entry, run: Run, serial: int) -> Launch:
+    def build(self, ledger: Ledger, entry: Entry, run: Run, serials: list[int]) -> Post:
+        """They must all run the same command."""
         job, work, program = entry.job, entry.work, entry.work.program
-        process = work.processes[serial]
-        output, error = self.outputs(entry, process.node, process.rank)
-        fresh = [] if program.append or work.opened or process.command else [output, error]
-        variables = self._variables(entry, run, process) | _array_variables(job)
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(_gpus(ledger, job, run, process))
-        return Launch(
-            key=(job.number, serial),
-            command=process.command or program.command,
-            script=ledger.blob(work.script) if work.script and not process.command else b"",
-            workdir=program.workdir,
-            environment=ledger.blob(work.environment),
-            variables=os.fsencode("\0".join([f"{name}={value}" for name, value in variables.items()])),
-            output=output,
-            error=error,
-            truncate=fresh,
-            umask=program.umask,
-            checkpoints=os.fsencode(self.checkpoints(job)),
-            grace=job.request.grace,
-            announce=job.request.limit < inf or bool(job.request.mode),
-        )
-
-    def checkpoints(self, job: Job) -> str:
-        return f"{self._checkpoints}/{job.id}"
-
-    def outputs(self, entry: Entry, node: str, rank: int) -> tuple[bytes, bytes]:
-        program = entry.work.program
-        if program.spool:
-            output, error = program.spool + b".out", program.spool + b".err"
-        else:
-            default = b"supple-%j.out" if entry.job.index is None else b"supple-%A_%a.out"
-            output = error = self._path(entry, program.output or default, node, rank)
-        return output, self._path(entry, program.error, node, rank) if program.error else error
-
-    def _path(self, entry: Entry, pattern: bytes, node: str, rank: int) -> bytes:
-        job, program = entry.job, entry.work.program
-        if b"%" in pattern or b"\\" in pattern:
-            fields: dict[bytes, int | bytes] = {
-                b"j": job.number,
-                b"J": job.number,
-                b"A": job.array_number or job.number,
-                b"a": NOT_A_TASK if job.index is None else job.index,
-                b"x": program.name,
-                b"u": os.fsencode(self.user),
-                b"N": node.encode(),
-                b"n": job.hosts.index(node) if node in job.hosts else 0,
-                b"t": rank,
-                b"s": b"batch",
-            }
-            pattern = filenames.expand(pattern, fields)
-        return pattern if pattern.startswith(b"/") else os.path.join(program.workdir, pattern)
-
-    def _variables(self, entry: Entry, run: Run, process: Process) -> dict[str, object]:
-        job, program = entry.job, entry.work.program
+        request, first = job.request, work.processes[serials[0]]
         layout = {node.name: units for node, units in run.allocation.layout(run.target).items()}
-        hosts, cpus = list(layout), job.request.cpus
-        nodelist = hostlist.compress(hosts)
-        earlier = run.allocation.layout(process.rank) if process.rank else {}
-        variables: dict[str, object] = {
-            "SUPPLE_HOME": self._home,
-            "SUPPLE_JOB_ID": job.id,
-            "SUPPLE_SIZE": run.target,
-            "SUPPLE_RANK": process.rank,
-            "SUPPLE_RESTARTS": entry.work.restarts,
-            "SUPPLE_CHECKPOINT_DIR": self.checkpoints(job),
-            "SLURM_JOB_ID": job.number,
-            "SLURM_JOBID": job.number,
-            "SLURM_JOB_NAME": os.fsdecode(program.name),
-            "SLURM_JOB_USER": self.user,
-            "SLURM_JOB_NODELIST": nodelist,
-            "SLURM_NODELIST": nodelist,
-            "SLURM_JOB_NUM_NODES": len(hosts),
-            "SLURM_NNODES": len(hosts),
-            "SLURM_JOB_CPUS_PER_NODE": _repeated(layout, cpus),
-            "SLURM_TASKS_PER_NODE": _repeated(layout, program.tasks or 1),
-            "SLURM_CPUS_ON_NODE": layout[process.node] * cpus,
-            "SLURMD_NODENAME": process.node,
-            "SLURM_NODEID": hosts.index(process.node),
-            "SLURM_PROCID": process.rank,
-            "SLURM_LOCALID": sum(units for node, units in earlier.items() if node.name == process.node),
-        }
-        if program.tasks:
-            variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = run.target * program.tasks
-        spec = job.request.spec
-        names = {
-            "PARTITION": spec.partition,
-            "ACCOUNT": spec.account,
-            "QOS": spec.service,
-            "RESERVATION": spec.reservation,
-        }
-        variables |= {f"SLURM_JOB_{kind}": name for kind, name in names.items() if name}
-        if entry.work.restarts:
-            variables["SLURM_RESTART_COUNT"] = entry.work.restarts
-        return variables
+        script = b"" if first.command else work.script
+        many = program.each or request.mode == WORKERS or bool(first.command)
+        per_unit = (program.tasks or 1) if program.each else 1
+        tasks = run.target * per_unit if many else 1
+        spans = (
+            (many or request.mode == MANAGED) and request.largest > 1 and request.max_nodes > 1 and ledger.has_joined
+        )
+        launch = Launch(
+            job=job.number,
+            user=work.run_as,
+            command=first.command or program.command,
+            script=script,
+            environment=work.environment,
+            variables=os.fsencode(
+                "\0".join([f"{name}={value}" for name, value in _variables(entry, run, layout).items()])
+            ),
+            workdir=program.workdir,
+            umask=program.umask,
+            checkpoints=self.checkpoints(entry),
+            grace=request.grace,
+            needs=Needs(request.cpus, request.memory, request.gpus, request.node_memory),
+            slices=per_unit if many and program.bind else 0,
+            announce=request.limit < inf or bool(request.mode) or (program.each and work.wave < ALL_WAVES),
+            fenced=request.spec.restartable or bool(request.mode and first.node != job.hosts[0]),
+            lines=program.label or program.each,
+            label=len(str(tasks - 1)) if program.label else 0,
+            window=max(FORWARDED_BYTES // tasks, LEAST_FORWARDED_BYTES),
+            spans=spans,
+        )
+        blobs = {digest: ledger.blob(digest) for digest in (script, work.environment) if digest}
+        return Post(_places(entry, run, serials, layout, per_unit, many), launch, blobs)
+
+    def checkpoints(self, entry: Entry) -> bytes:
+        return (entry.work.checkpoints or self._checkpoints) + entry.job.id.encode()
+
+
+def shares(job: Job, run: Run) -> dict[str, Share]:
+    found: dict[str, Share] = {}
+    number, shared = job.number, run.allocation.node_gpus
+    for block in run.allocation.blocks:
+        node, ranks = block.node, list(range(block.rank, block.rank + block.units))
+        if share := found.get(node.name):
+            share.ranks += ranks
+            share.gpus += block.gpus
+        else:
+            found[node.name] = Share(number, ranks, shared.get(node, []) + block.gpus)
+    return found
+
+
+def _places(
+    entry: Entry, run: Run, serials: list[int], layout: dict[str, int], per_unit: int, many: bool
+) -> dict[str, list[Order]]:
+    job, processes, cpus = entry.job, entry.work.processes, entry.job.request.cpus
+    held, positions = shares(job, run), {name: position for position, name in enumerate(layout)}
+    nodes = {node.name: node for node in run.allocation.held} if job.request.gpus or job.request.node_gpus else {}
+    filer = _Filer(entry)
+    places: dict[str, Place] = {}
+    for serial in serials:
+        process = processes[serial]
+        name, rank = process.node, process.rank
+        place = places.get(name)
+        if place is None:
+            place = places[name] = Place(held[name], positions[name], layout[name] * cpus, [])
+        number, local = rank * per_unit + process.part, place.share.ranks.index(rank) * per_unit + process.part
+        gpus = _gpus(job, run, nodes[name], rank if many else None) if nodes else []
+        place.tasks.append(Task(serial, rank, number, local, gpus, filer.files(process, place.position, number, local)))
+    return {name: [place] for name, place in places.items()}
+
+
+class _Filer:
+    """Most jobs' tasks all have the same files, which are then worked out once."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry, self._patterns = entry, outputs.patterns(entry)
+        self._common: Files | None = None
+
+    def files(self, process: Process, position: int, number: int, local: int) -> Files:
+        if self._common:
+            return self._common
+        entry, program = self._entry, self._entry.work.program
+        paths = [outputs.path(entry, pattern, process.node, position, number) for pattern in self._patterns]
+        if not program.each:
+            return Files(paths[0], paths[1], paths if process.fresh and not program.append else [])
+        scopes = [outputs.scope(pattern) for pattern in self._patterns]
+        if scopes == [outputs.JOB] * 2:
+            self._common = Files(paths[0], paths[1], [])
+        leads = {outputs.JOB: number == 0, outputs.NODE: local == 0, outputs.TASK: True}
+        fresh = process.fresh and not program.append
+        return Files(paths[0], paths[1], [path for path, at in zip(paths, scopes, strict=True) if fresh and leads[at]])
+
+
+def _variables(entry: Entry, run: Run, layout: dict[str, int]) -> dict[str, object]:
+    job, program, spec = entry.job, entry.work.program, entry.job.request.spec
+    nodelist = hostlist.compress(list(layout))
+    runs = [(units, len(list(same))) for units, same in groupby(layout.values())]
+    variables: dict[str, object] = {
+        "SUPPLE_JOB_ID": job.id,
+        "SUPPLE_JOB_SECRET": entry.work.secret,
+        "SUPPLE_SIZE": run.target,
+        "SUPPLE_RESTARTS": entry.work.restarts,
+        "SLURM_JOB_ID": job.number,
+        "SLURM_JOBID": job.number,
+        "SLURM_JOB_NAME": os.fsdecode(program.name.replace(b"\0", b"")),
+        "SLURM_JOB_USER": job.user,
+        "SLURM_JOB_NODELIST": nodelist,
+        "SLURM_NODELIST": nodelist,
+        "SLURM_JOB_NUM_NODES": len(layout),
+        "SLURM_NNODES": len(layout),
+        "SLURM_JOB_CPUS_PER_NODE": _repeated(runs, spec.cpus),
+        "SLURM_TASKS_PER_NODE": _repeated(runs, program.tasks or 1),
+    }
+    if program.tasks or program.each:
+        variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = run.target * (program.tasks or 1)
+    names = {"PARTITION": spec.partition, "ACCOUNT": spec.account, "QOS": spec.service, "RESERVATION": spec.reservation}
+    variables |= {f"SLURM_JOB_{kind}": name for kind, name in names.items() if name}
+    if entry.work.restarts:
+        variables["SLURM_RESTART_COUNT"] = entry.work.restarts
+    return variables | _array_variables(job)
 
 
 def _array_variables(job: Job) -> dict[str, object]:
@@ -130,18 +161,14 @@ def _array_variables(job: Job) -> dict[str, object]:
     return variables
 
 
-def _gpus(ledger: Ledger, job: Job, run: Run, process: Process) -> list[str]:
-    request = job.request
-    if not (request.gpus or request.node_gpus):
-        return []
-    node = ledger.state.machine.nodes[process.node]
-    if process.command or request.mode == WORKERS:
-        return run.allocation.gpus_on(node, process.rank, process.rank + 1)
+def _gpus(job: Job, run: Run, node: Node, rank: int | None) -> list[str]:
+    """Of one unit, or with no rank, of the command that runs once."""
+    if rank is not None:
+        return run.allocation.gpus_on(node, rank, rank + 1)
     # A managed job's main process lives through every shrink, so it sees no GPU that can be taken away.
-    return run.allocation.gpus_on(node, 0, request.smallest if request.mode == MANAGED else run.target)
+    return run.allocation.gpus_on(node, 0, job.request.smallest if job.request.mode == MANAGED else run.target)
 
 
-def _repeated(layout: dict[str, int], factor: int) -> str:
+def _repeated(runs: list[tuple[int, int]], factor: int) -> str:
     """Slurm's form for a count on each node: 4(x2),1."""
-    runs = [(units * factor, len(list(same))) for units, same in groupby(layout.values())]
-    return ",".join([f"{value}(x{times})" if times > 1 else str(value) for value, times in runs])
+    return ",".join([f"{units * factor}(x{times})" if times > 1 else str(units * factor) for units, times in runs])

@@ -1,13 +1,16 @@
 """The core's state joined to the store: it loads the one from the other, and writes back what has changed."""
 
+import os
 import re
 import sqlite3
+from collections import deque
 from contextlib import suppress
 from functools import lru_cache
 from math import inf
 
 from supple.controller.records import (
     Entry,
+    FaultRecord,
     JobRecord,
     NodeRecord,
     Work,
@@ -21,7 +24,7 @@ from supple.controller.store import Changes, Damaged, Store, digest
 from supple.core import events
 from supple.core.core import Core
 from supple.core.errors import UsageError
-from supple.core.job import CANCELLED, Job
+from supple.core.job import CANCELLED, PENDING, RUNNING, Job
 from supple.core.machine import Node
 from supple.core.terms import Terms
 from supple.core.usage import Usage
@@ -31,6 +34,7 @@ _ID = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?")
 MIN_BLOBS_BETWEEN_SWEEPS = 64
 SWEEP_SECONDS = 60.0
 JOBS_RELEARNED = 5000
+MAILED = {events.Start: RUNNING, events.Requeued: PENDING, events.Finished: ""}
 
 
 class Ledger:
@@ -44,9 +48,12 @@ class Ledger:
         self.usage = self.state.usage = Usage(terms)
         self.core = Core(self.state, self.policy)
         self.entries: dict[int, Entry] = {}  # the core's jobs, and those that have ended since the last commit
-        self.identities: dict[str, str] = {}  # of each node's agent
+        self.nodes: dict[str, NodeRecord] = {}
+        self.faults = {(fault.entity, fault.checked): fault.reason for fault in store.faults()}
+        self.has_joined = False  # some node is another machine
         self.changed: dict[int, Entry] = {}
-        self.nodes_changed = False
+        self.nodes_changed = False  # or the faults
+        self.to_mail: deque[tuple[Entry, str]] = deque()  # with the state that it has entered
         self.to_supervise: dict[int, Entry] = {}  # running jobs whose processes may have to change
         self._stored_blob = lru_cache(maxsize=16)(store.blob)
         self._new_blobs: dict[bytes, bytes] = {}
@@ -63,7 +70,11 @@ class Ledger:
                 self.entries[job.number] = Entry(job, work or self._task_work(job))
             entry = self.changed[job.number] = self.entries[job.number]
             if kind is events.Requeued:
-                entry.work = _afresh(entry.work)
+                entry.work, entry.shared = _afresh(entry.work), None
+            elif kind is events.Start:
+                entry.work.secret = os.urandom(12).hex()
+            if entry.work.program.mail_types and kind in MAILED:
+                self._note_mail(entry, MAILED[kind] or job.state)
             if job.run and kind is not events.Changed:
                 self.to_supervise[job.number] = entry
                 if kind is events.Overdue:
@@ -98,12 +109,12 @@ class Ledger:
             return self.find(id)
         return entry
 
-    def find_token(self, token: bytes) -> Job | None:
+    def find_token(self, token: bytes, user: str) -> Job | None:
         for entry in reversed(self.entries.values()):
-            if entry.work.token == token:
+            if entry.work.token == token and entry.job.user == user:
                 return entry.job
         record = self.store.ended_with_token(token)
-        return self.entry(record).job if record else None
+        return self.entry(record).job if record and record.user in (user, "") else None
 
     def add_blob(self, data: bytes) -> bytes:
         key = self._last_digests.get(data)
@@ -120,11 +131,13 @@ class Ledger:
     def commit(self) -> dict[int, Entry]:
         """Write what has changed, and return those jobs."""
         changed, state = self.changed, self.state
+        state.machine.refresh()
         if changed or self.nodes_changed or self._new_blobs:
-            nodes = [self._node_record(node) for node in state.machine.nodes.values()] if self.nodes_changed else None
+            nodes = list(self.nodes.values()) if self.nodes_changed else None
+            faults = [FaultRecord(*key, reason) for key, reason in self.faults.items()] if self.nodes_changed else []
             jobs = [to_record(entry) for entry in changed.values()]
             usage = [to_usage_record(holder) for holder in self.usage.changed]
-            self.store.commit(Changes(state.next_number, len(state.jobs), jobs, self._new_blobs, nodes, usage))
+            self.store.commit(Changes(state.next_number, len(state.jobs), jobs, self._new_blobs, nodes, usage, faults))
             self.usage.changed.clear()
             self._blobs_since_sweep += len(self._new_blobs)
             self.changed, self._new_blobs, self.nodes_changed = {}, {}, False
@@ -147,8 +160,9 @@ class Ledger:
         state = self.state
         state.next_number = self.store.next_number()
         for stored in self.store.nodes():
-            node = state.machine.nodes[stored.name] = Node(stored.name, stored.cpus, stored.memory, stored.gpus)
-            node.drained, self.identities[stored.name] = stored.drained, stored.identity
+            state.machine.put(node := Node(stored.name, stored.cpus, stored.memory, stored.gpus))
+            node.drained, self.nodes[stored.name] = stored.drained, stored
+            self.has_joined |= stored.joined
         dependent = []
         for record in self.store.active():
             entry = self.entries[record.number] = self.entry(record)
@@ -177,7 +191,18 @@ class Ledger:
 
     def _task_work(self, task: Job) -> Work:
         work = self.entries[task.array_number].work
-        return Work(work.program, work.environment, work.script)
+        inherited = Work(work.program, work.environment, work.script, locked=work.locked)
+        inherited.run_as, inherited.checkpoints = work.run_as, work.checkpoints
+        return inherited
+
+    def _note_mail(self, entry: Entry, state: str) -> None:
+        """Unless its user asks for more, an array is one job."""
+        job = entry.job
+        if "ARRAY_TASKS" in entry.work.program.mail_types or job.index is None:
+            self.to_mail.append((entry, state))
+        elif state == RUNNING and not (array := self.entries[job.array_number]).work.mailed:
+            array.work.mailed = True
+            self.to_mail.append((array, state))
 
     def _by_number(self, number: int) -> Entry | None:
         if entry := self.entries.get(number):
@@ -199,10 +224,6 @@ class Ledger:
         record = self.store.ended_task(parent.number, index)
         return self.entry(record) if record else None
 
-    def _node_record(self, node: Node) -> NodeRecord:
-        identity = self.identities.get(node.name, "")
-        return NodeRecord(node.name, node.total.cpus, node.total.memory, node.gpus, node.drained, identity)
-
 
 def _afresh(work: Work) -> Work:
     """For a job that is to run again. Its output is appended to, and its launches keep their numbering."""
@@ -215,6 +236,9 @@ def _afresh(work: Work) -> Work:
         earlier_launches=work.launches,
         opened=work.opened,
         restarts=work.restarts + 1,
+        run_as=work.run_as,
+        checkpoints=work.checkpoints,
+        losses=work.losses,
     )
 
 

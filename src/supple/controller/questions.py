@@ -5,18 +5,25 @@ from bisect import bisect_right
 from math import inf
 
 import msgspec
+from msgspec.structs import replace
 
-from supple.controller.agents import Links
-from supple.controller.launch import Launches
+from supple import __version__
+from supple.controller import outputs
+from supple.controller.access import Caller, controls
+from supple.controller.inventory import Inventory
 from supple.controller.ledger import Ledger
+from supple.controller.links import Links
 from supple.controller.records import Entry
 from supple.controller.usage import usage_rows
 from supple.controller.why import Reasons, explain
 from supple.core.errors import UsageError
 from supple.core.job import PENDING, RUNNING, Array, Job, Run
 from supple.core.machine import Node
+from supple.formats import filenames
 from supple.formats.text import readable
 from supple.protocol import calls
+from supple.protocol.hardware import NodeParts, Parts
+from supple.protocol.settings import Settings
 
 PAGE_JOBS = 2500  # bounds how long one listing holds up everything else
 
@@ -31,20 +38,22 @@ class NotYet:
 
 
 class Questions:
-    def __init__(self, ledger: Ledger, launches: Launches, links: Links) -> None:
+    def __init__(self, ledger: Ledger, inventory: Inventory, links: Links, settings: Settings, listening: str) -> None:
         self.problem = ""
         self._ledger = ledger
-        self._launches = launches
+        self._inventory = inventory
+        self._settings = settings
+        self._listening = listening
         self._links = links
 
-    def answer(self, call: calls.Question, now: float) -> object:
+    def answer(self, call: calls.Question, caller: Caller, now: float) -> object:
         find = self._ledger.find
         match call:
             case calls.Show():
-                return self._details(find(call.id), now)
+                return self._details(find(call.id), caller, now)
             case calls.Wait():
                 entry = find(call.id)
-                return NotYet(entry.job) if entry.job.ended is None else self._details(entry, now)
+                return NotYet(entry.job) if entry.job.ended is None else self._details(entry, caller, now)
             case calls.Why():
                 return explain(self._ledger, find(call.id).job, now)
             case calls.Outputs():
@@ -59,10 +68,20 @@ class Questions:
                 return self._worker_exit(call)
             case calls.ListJobs():
                 return self._page(call)
+        return self._about_cluster(call, now)
+
+    def _about_cluster(self, call: calls.Question, now: float) -> object:
+        match call:
             case calls.Usage():
                 return usage_rows(self._ledger.state, self._ledger.usage, now)
             case calls.Nodes():
                 return [self._node(node) for node in self._ledger.state.machine.nodes.values()]
+            case calls.Inventory():
+                return self._parts()
+            case calls.Unused():
+                terms, mail = self._settings.terms, self._settings.hooks.mail
+                meant = {"partition": terms.partitions, "account": terms.accounts, "qos": terms.classes}
+                return [name for name, used in (meant | {"mail-type": mail, "mail-user": mail}).items() if not used]
         return self._status()
 
     def _info(self, entry: Entry, reasons: Reasons | None) -> calls.JobInfo:
@@ -89,14 +108,14 @@ class Questions:
             request.cpus,
         )
 
-    def _details(self, entry: Entry, now: float) -> calls.JobDetails:
+    def _details(self, entry: Entry, caller: Caller, now: float) -> calls.JobDetails:
         job, program, measures = entry.job, entry.work.program, entry.job.measures
         info = self._info(entry, Reasons(self._ledger) if job.waiting else None)
-        allocation = job.run.allocation if job.run else None
+        allocation, own = job.run.allocation if job.run else None, controls(caller, job.user, self._settings)
         return calls.JobDetails(  # type: ignore[call-arg]
             *msgspec.structs.astuple(info),
-            [readable(word) for word in program.command],
-            readable(program.workdir),
+            [readable(word) for word in program.command] if own else [],
+            readable(program.workdir) if own else "",
             allocation.size * job.request.cpus if allocation else 0,
             [gpu for node in allocation.held for gpu in allocation.gpus_on(node, 0, job.request.largest)]
             if allocation
@@ -131,16 +150,18 @@ class Questions:
 
     def _outputs(self, entry: Entry) -> list[tuple[bytes, bytes]]:
         """Each pair of output and error file that the job may have written."""
-        job, program = entry.job, entry.work.program
-        patterns = (b"" if program.spool else program.output or b"%") + program.error
-        if job.array and b"%" in patterns.replace(b"%%", b""):
+        job, program, patterns = entry.job, entry.work.program, outputs.patterns(entry)
+        if job.array and any(map(filenames.fields, patterns)):
             first = job.array.indices[0][0]
             raise UsageError(f"each task of array {job.id} has its own output; name one, such as {job.id}_{first}")
         if not job.sizes and job.started is None:
             return []
-        ranks = range(max((size for _, size, _ in job.sizes), default=1)) if b"t" in patterns else (0,)
-        pairs = (self._launches.outputs(entry, node, rank) for node in job.hosts or ("",) for rank in ranks)
-        return list(dict.fromkeys(pairs))
+        used = filenames.fields(patterns[0]) | filenames.fields(patterns[1])
+        size = max((size for _, size, _ in job.sizes), default=1) * (program.tasks or 1 if program.each else 1)
+        hosts = (job.hosts if used & {b"N", b"n"} else job.hosts[:1]) or ("",)
+        places = [(node, at, task) for at, node in enumerate(hosts) for task in range(size if b"t" in used else 1)]
+        paths = [[outputs.path(entry, pattern, *place) for pattern in patterns] for place in places]
+        return list(dict.fromkeys((output, error) for output, error in paths))
 
     def _worker_exit(self, call: calls.WaitWorker) -> int | NotYet:
         entry = self._ledger.find(call.id)
@@ -157,23 +178,40 @@ class Questions:
         return job, job.run
 
     def _node(self, node: Node) -> calls.NodeInfo:
-        if not node.up:
-            state = "down"
-        elif node.drained is not None:
-            state = "draining" if node.busy else "drained"
-        else:
-            state = "idle" if not node.busy else "mixed" if node.free.cpus else "allocated"
+        presence = self._links.nodes.get(node.name)
         return calls.NodeInfo(
             node.name,
-            state,
+            _state(node),
             node.total.cpus,
-            self._links.pids.get(node.name),
+            presence.pid if presence else None,
             node.free.cpus,
             node.total.memory,
             node.free.memory,
             node.gpus,
             node.free_gpus,
-            node.drained or "",
+            "; ".join(filter(None, [node.drained, node.fault])),
+            node.gpu_types,
+            sorted(node.features),
+            presence.enforces if presence else [],
+            presence.parent or None if presence else None,
+        )
+
+    def _parts(self) -> Parts:
+        inventory, nodes = self._inventory, self._ledger.state.machine.nodes.values()
+        return Parts(
+            {name: replace(entity, check="") for name, entity in inventory.entities.items()},  # it may hold a password
+            inventory.faults | {node.name: node.fault for node in nodes if node.fault},
+            [
+                NodeParts(
+                    node.name,
+                    _state(node),
+                    inventory.hardware(node.name),
+                    node.gpu_types,
+                    sorted(node.features),
+                    node.free_gpus,
+                )
+                for node in nodes
+            ],
         )
 
     def _status(self) -> calls.ClusterInfo:
@@ -190,7 +228,20 @@ class Questions:
             nodes_down=len(state.machine.nodes) - len(up),
             problem=self.problem or "; ".join(self._ledger.policy.problems.values()),
             policy=self._ledger.policy.terms.policy,
+            version=__version__,
+            listening=self._listening,
+            multi_user=self._settings.multi_user,
         )
+
+
+def _state(node: Node) -> str:
+    if not node.up:
+        return "down"
+    if node.drained is not None:
+        return "draining" if node.busy else "drained"
+    if node.fault:
+        return "failed"
+    return "idle" if not node.busy else "mixed" if node.free.cpus else "allocated"
 
 
 def _tasks(array: Array) -> dict[str, int]:

@@ -8,14 +8,16 @@ from msgspec import Struct
 from supple.core.allocation import Allocation, Block
 from supple.core.bill import Bill, SavedBill
 from supple.core.job import PENDING, Array, Job, Notice, Run
-from supple.core.machine import Machine
+from supple.core.machine import Layout, Machine
 from supple.core.measures import Measures, SavedMeasures
 from supple.core.request import Request, request_for
 from supple.core.spec import Spec
 from supple.core.usage import Holder, Totals
 from supple.protocol.calls import Program
+from supple.protocol.hardware import Hardware
 
 Span = tuple[int, int, int]
+ALL_WAVES = 3
 
 
 class Process(Struct, omit_defaults=True, gc=False):
@@ -27,6 +29,9 @@ class Process(Struct, omit_defaults=True, gc=False):
     signal: int = 0  # set once it has been told to stop
     alone: bool = False  # the signal is for its first process only
     deadline: float = inf
+    fresh: bool = False  # it may empty its output files
+    part: int = 0  # these two with --each: which of its unit's tasks it is, and whether it is known to run
+    started: bool = False
 
 
 class Mark(Struct, gc=False):
@@ -56,15 +61,23 @@ class Work(Struct, omit_defaults=True, gc=False):
     last_exit: float = 0.0
     progress: float | None = None
     mark: Mark | None = None
-    earlier_launches: int = 0  # before it was last preempted
+    earlier_launches: int = 0  # before it was last queued again
+    run_as: str = ""  # its user, if it was submitted to a cluster of many
+    checkpoints: bytes = b""  # the path of its directory, less its id; empty for one in the state directory
+    secret: str = ""  # by which its processes show that they are of this run
+    wave: int = 0  # how many of the waves in which its tasks start have
+    losses: int = 0  # of nodes, after which it was run again
+    locked: bool = False  # an administrator has held it
+    mailed: bool = False  # of an array's beginning
 
 
 class Entry:
-    __slots__ = ("job", "work")
+    __slots__ = ("job", "shared", "work")
 
     def __init__(self, job: Job, work: Work) -> None:
         self.job = job
         self.work = work
+        self.shared: Layout | None = None  # what its nodes have been told that it holds
 
 
 class ArrayRecord(Struct, gc=False):
@@ -120,6 +133,14 @@ class NodeRecord(Struct):
     gpus: list[str]
     drained: str | None
     identity: str
+    hardware: Hardware | None = None
+    joined: bool = False
+
+
+class FaultRecord(Struct):
+    entity: str
+    checked: bool  # found by its check, and not stated by an operator
+    reason: str
 
 
 class UsageRecord(Struct):

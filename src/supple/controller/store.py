@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from supple.controller.records import JobRecord, NodeRecord, UsageRecord
+from supple.controller.records import FaultRecord, JobRecord, NodeRecord, UsageRecord
 from supple.core.errors import SuppleError
 
 # Each script takes the store from the version of its position to the next. Released ones never change.
@@ -40,6 +40,9 @@ MIGRATIONS = [
         account TEXT, user TEXT, checksum INTEGER NOT NULL, record BLOB NOT NULL, UNIQUE (account, user)
     );
     """,
+    """
+    CREATE TABLE faults (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, record BLOB NOT NULL);
+    """,
 ]
 RETRY_WINDOW = 100_000  # a retried submission is looked for among this many of the latest jobs
 SIZES_IN_RECORD = 64  # a running job's earlier sizes lie apart, or each resize would write them all again
@@ -47,6 +50,7 @@ MARK = struct.Struct(">QQ")
 
 JOBS = msgspec.msgpack.Decoder(JobRecord)
 NODES = msgspec.msgpack.Decoder(NodeRecord)
+FAULTS = msgspec.msgpack.Decoder(FaultRecord)
 USAGE = msgspec.msgpack.Decoder(UsageRecord)
 SIZES = msgspec.msgpack.Decoder(list[tuple[float, int, str]])
 _encode = msgspec.msgpack.Encoder().encode
@@ -66,6 +70,7 @@ class Changes(msgspec.Struct):
     blobs: dict[bytes, bytes] = {}
     nodes: list[NodeRecord] | None = None
     usage: list[UsageRecord] = []
+    faults: list[FaultRecord] = []  # written with the nodes
 
 
 class Store:
@@ -90,6 +95,7 @@ class Store:
         if (verdict := self.db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise Damaged(verdict)
         self.nodes()
+        self.faults()
         self.usage()
         for key in {key for job in self.active() for key in (job.work.environment, job.work.script) if key}:
             self.blob(key)
@@ -106,8 +112,9 @@ class Store:
             if changes.blobs:
                 db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
             if changes.nodes is not None:
-                db.execute("DELETE FROM nodes")
-                db.executemany("INSERT INTO nodes VALUES (NULL, ?, ?)", map(_seal, changes.nodes))
+                for table, records in (("nodes", changes.nodes), ("faults", changes.faults)):
+                    db.execute(f"DELETE FROM {table}")
+                    db.executemany(f"INSERT INTO {table} VALUES (NULL, ?, ?)", map(_seal, records))
             if ended:
                 db.executemany("DELETE FROM active WHERE number = ?", [(job.number,) for job in ended])
                 db.executemany(
@@ -143,6 +150,9 @@ class Store:
 
     def nodes(self) -> list[NodeRecord]:
         return [unseal(NODES, *row) for row in self.db.execute("SELECT checksum, record FROM nodes ORDER BY position")]
+
+    def faults(self) -> list[FaultRecord]:
+        return [unseal(FAULTS, *row) for row in self.db.execute("SELECT checksum, record FROM faults")]
 
     def usage(self) -> list[UsageRecord]:
         return [unseal(USAGE, *row) for row in self.db.execute("SELECT checksum, record FROM usage")]

@@ -3,27 +3,30 @@
 import logging
 import signal
 import sqlite3
+from collections.abc import Collection
 from math import inf
 
-from supple.controller.launch import Launches
+from supple.controller import outputs
+from supple.controller.exits import Exits
+from supple.controller.launch import Launches, shares
 from supple.controller.ledger import Ledger
-from supple.controller.records import Entry, Process
+from supple.controller.outbox import Outbox
+from supple.controller.records import ALL_WAVES, Entry, Process
 from supple.controller.store import Damaged
 from supple.core import events
 from supple.core.job import PENDING, TIMEOUT, Run
 from supple.core.spec import MANAGED, RESTART, WORKERS
-from supple.protocol.orders import Key, Order, Report, Stop
+from supple.protocol.orders import Key, Report, Stop
 
 log = logging.getLogger(__name__)
-
-MAX_WORKER_FAILURES = 4
 
 
 class Supervisor:
     def __init__(self, ledger: Ledger, launches: Launches) -> None:
-        self.orders: list[tuple[str, Order]] = []  # for nodes, once the decisions behind them are stored
+        self.outbox = Outbox()
         self._ledger = ledger
         self._launches = launches
+        self._exits = Exits(ledger)
 
     def supervise(self, now: float) -> None:
         waiting = self._ledger.to_supervise
@@ -34,59 +37,71 @@ class Supervisor:
                 if run := entry.job.run:
                     self._supervise(entry, run, now)
 
-    def observe(self, report: Report, now: float) -> bool:
-        """Take in what an agent has seen. False means that no job is known to have this launch."""
+    def observe(self, report: Report, now: float, node: str | None = None) -> bool:
+        """Take in what an agent has seen. False means that no job is known to have this launch on that node."""
         entry = self._ledger.entries.get(report.key[0])
-        run = entry.job.run if entry else None
-        if entry is None or run is None or report.key[1] not in entry.work.processes:
+        process = entry.work.processes.get(report.key[1]) if entry else None
+        if entry is None or process is None or node not in (None, process.node) or (run := entry.job.run) is None:
             return False
+        work = entry.work
         self._ledger.touch(entry)
-        entry.work.opened |= report.started > 0
-        process = entry.work.processes[report.key[1]]
+        work.opened |= report.started > 0
         if report.ended:
-            del entry.work.processes[report.key[1]]
-            entry.work.last_exit = max(entry.work.last_exit, report.ended)
-            self._exited(entry, run, process, report, now)
+            del work.processes[report.key[1]]
+            work.last_exit = max(work.last_exit, min(report.ended, now))
+            self._exits.take(entry, run, process, report, now)
+        elif report.started and work.program.each:
+            process.started = True
         elif report.started and not process.command:
-            self._ledger.apply(events.Began(entry.job, report.started), now)
+            self._ledger.apply(events.Began(entry.job, min(max(report.started, entry.job.started or 0), now)), now)
         return True
 
-    def launches_on(self, node: str) -> dict[Key, Process]:
-        entries = self._ledger.entries
-        return {
-            (job.number, serial): process
-            for job in self._ledger.state.timeline.times
-            for serial, process in entries[job.number].work.processes.items()
-            if process.node == node
-        }
+    def give_up(self, nodes: set[str], reason: str, now: float) -> None:
+        """Their leases have run out, so whatever may be run again has been killed there."""
+        for job in list(self._ledger.state.timeline.times):
+            if job.run and (lost := next((node for node in job.run.allocation.held if node.name in nodes), None)):
+                self._exits.lose(self._ledger.entries[job.number], job.run, lost.name, reason, now)
+        for entry, serial, _ in self.launches_on(nodes):
+            self.observe(Report((entry.job.number, serial), ended=now, error=reason, fatal=True, lost=True), now)
+
+    def launches_on(self, nodes: Collection[str]) -> list[tuple[Entry, int, Process]]:
+        entries = [self._ledger.entries[job.number] for job in self._ledger.state.timeline.times]
+        return [
+            (entry, serial, process)
+            for entry in entries
+            for serial, process in entry.work.processes.items()
+            if process.node in nodes
+        ]
 
     def departs(self, key: Key) -> bool:
         """Whether the launch is on a unit that its job is giving up."""
         entry = self._ledger.entries[key[0]]
         run = entry.job.run
-        return run is not None and entry.work.processes[key[1]].rank not in run.allocation.ranks(run.target)
+        return bool(run and run.notice and entry.work.processes[key[1]].rank not in run.allocation.ranks(run.target))
 
-    def order_launch(self, key: Key, now: float) -> None:
-        entry = self._ledger.entries[key[0]]
-        assert entry.job.run is not None
-        try:
-            launch = self._launches.build(self._ledger, entry, entry.job.run, key[1])
-        except Exception as error:  # it would fail again in every turn, and hold up all other jobs
-            if not isinstance(error, Damaged | sqlite3.DatabaseError):
-                log.exception("could not build a launch of job %s", entry.job.id)
-            self.observe(Report(key, ended=now, error=str(error), fatal=True), now)
-        else:
-            self.orders.append((entry.work.processes[key[1]].node, launch))
+    def order_launch(self, entry: Entry, serials: list[int], now: float) -> None:
+        run, processes = entry.job.run, entry.work.processes
+        assert run is not None
+        common = [serial for serial in serials if not processes[serial].command]
+        for group in [common] * bool(common) + [[serial] for serial in serials if processes[serial].command]:
+            try:
+                self.outbox.posts.append(self._launches.build(self._ledger, entry, run, group))
+            except Exception as error:  # it would fail again in every turn, and hold up all other jobs
+                if not isinstance(error, Damaged | sqlite3.DatabaseError):
+                    log.exception("could not build a launch of job %s", entry.job.id)
+                for serial in group:
+                    self.observe(Report((entry.job.number, serial), ended=now, error=str(error), fatal=True), now)
 
     def order_stop(self, key: Key, process: Process, now: float) -> None:
-        self.orders.append((process.node, Stop(key, process.signal, max(process.deadline - now, 0.0), process.alone)))
+        self.outbox.add(process.node, Stop(key, process.signal, max(process.deadline - now, 0.0), process.alone))
 
-    def start(self, entry: Entry, process: Process, now: float) -> None:
+    def start(self, entry: Entry, processes: list[Process], now: float) -> None:
         work = entry.work
-        work.launches += 1
-        work.processes[work.launches] = process
+        serials = list(range(work.launches + 1, work.launches + 1 + len(processes)))
+        work.processes.update(zip(serials, processes, strict=True))
+        work.launches += len(processes)
         self._ledger.changed[entry.job.number] = entry
-        self.order_launch((entry.job.number, work.launches), now)
+        self.order_launch(entry, serials, now)
 
     def _supervise(self, entry: Entry, run: Run, now: float) -> None:
         job, work = entry.job, entry.work
@@ -94,13 +109,17 @@ class Supervisor:
             self._stop(entry, list(work.processes), run.ending in (TIMEOUT, PENDING), now + job.request.grace, now)
             if not work.processes:
                 self._ledger.apply(events.Ended(job, work.last_exit or now), now)
-        elif job.request.mode == WORKERS:
+            return
+        if job.request.mode == WORKERS:
             self._supervise_workers(entry, run, now)
         elif job.request.mode == RESTART:
-            if self._vacate(entry, run, list(work.processes), now) and not work.processes:
-                self.start(entry, Process(job.hosts[0]), now)
+            work.wave = 0 if run.notice else work.wave
+            if self._vacate(entry, run, list(work.processes), now) and (work.program.each or not work.processes):
+                self._run_command(entry, run, now)
         else:
             self._supervise_single(entry, run, now)
+        if len(job.sizes) > 1:
+            self._reshare(entry, run)
 
     def _supervise_workers(self, entry: Entry, run: Run, now: float) -> None:
         work, staying = entry.work, run.allocation.ranks(run.target)
@@ -108,22 +127,45 @@ class Supervisor:
         if not self._vacate(entry, run, departing, now):
             return
         running = {process.rank for process in work.processes.values()}
-        for rank, node in staying.items():
-            # The first copy empties the output file, so the others wait until it has.
-            if rank not in running and (work.opened or not work.processes) and not run.ending:
-                self.start(entry, Process(node.name, rank), now)
+        new = [Process(node.name, rank, fresh=not work.opened) for rank, node in staying.items() if rank not in running]
+        # The first copy empties the output file, so the others wait until it has.
+        if new := new if work.opened else [] if work.processes else new[:1]:
+            self.start(entry, new, now)
 
     def _supervise_single(self, entry: Entry, run: Run, now: float) -> None:
         """The command runs once. Its departing workers are stopped when it has agreed, or failed to."""
         job, work = entry.job, entry.work
-        if work.launches == work.earlier_launches:
-            self.start(entry, Process(job.hosts[0]), now)
+        if work.launches == work.earlier_launches or work.program.each:
+            self._run_command(entry, run, now)
         if run.notice is None:
             return
         shrinking = run.notice.size < run.allocation.size
         if not (shrinking and job.request.mode == MANAGED and work.acknowledged < run.notices):
             departing = [serial for serial, process in work.processes.items() if process.rank >= run.target]
             self._vacate(entry, run, departing, now)
+
+    def _run_command(self, entry: Entry, run: Run, now: float) -> None:
+        job, work = entry.job, entry.work
+        if not work.program.each:
+            self.start(entry, [Process(job.hosts[0], fresh=not work.opened)], now)
+        elif run.clock_since == inf and all(each.started or each.command for each in work.processes.values()):
+            if wave := _next_wave(entry, run):
+                self.start(entry, wave, now)
+            elif work.processes:
+                self._ledger.apply(events.Began(job, now), now)
+            else:
+                self._ledger.apply(events.Exited(job, 0), now)
+
+    def _reshare(self, entry: Entry, run: Run) -> None:
+        """Tell the nodes on which it runs, and now holds more or less."""
+        before, held = entry.shared, run.allocation.held
+        if before != held:
+            entry.shared = dict(held)
+            changed = {node.name for node, units in held.items() if before is None or before.get(node) != units}
+            if nodes := changed.intersection([process.node for process in entry.work.processes.values()]):
+                for name, share in shares(entry.job, run).items():
+                    if name in nodes:
+                        self.outbox.add(name, share)
 
     def _vacate(self, entry: Entry, run: Run, departing: list[int], now: float) -> bool:
         """Stop these launches if a notice calls for it. True once no notice is left."""
@@ -146,36 +188,26 @@ class Supervisor:
                 self._ledger.changed[entry.job.number] = entry
                 self.order_stop((entry.job.number, serial), process, now)
 
-    def _exited(self, entry: Entry, run: Run, process: Process, report: Report, now: float) -> None:
-        mode, prompted = entry.job.request.mode, report.stopped and not report.fatal
-        if process.command:
-            entry.work.exits[process.rank] = 1 if report.exit_code is None else report.exit_code
-        elif run.ending == PENDING and (prompted or mode == WORKERS):
-            return  # it was preempted, and runs again
-        elif mode == RESTART and prompted and not run.ending:
-            entry.work.restarts += 1
-        elif mode != WORKERS or (prompted and run.ending) or report.fatal:
-            self._conclude(entry, process, report, now)
-        elif not prompted:
-            self._worker_exited(entry, run, process, report, now)
 
-    def _worker_exited(self, entry: Entry, run: Run, process: Process, report: Report, now: float) -> None:
-        work = entry.work
-        staying = process.rank in run.allocation.ranks(run.target)
-        if report.exit_code != 0:
-            work.failures += staying
-            if work.failures >= MAX_WORKER_FAILURES:
-                report.error = f"its workers failed {work.failures} times, the last with exit status {report.exit_code}"
-                self._conclude(entry, process, report, now)
-            else:
-                work.restarts += staying
-        elif run.target > 1 or not staying or work.processes:
-            # The last unit stays: a departing copy may yet hand work back, so it runs again when they have gone.
-            self._ledger.apply(events.UnitDone(entry.job, process.rank), now)
-        else:
-            self._conclude(entry, process, report, now)
-
-    def _conclude(self, entry: Entry, process: Process, report: Report, now: float) -> None:
-        if entry.job.exit_code is None:
-            error = f"{report.error} (on {process.node})" if report.error else ""
-            self._ledger.apply(events.Exited(entry.job, report.exit_code, error, report.stopped), now)
+def _next_wave(entry: Entry, run: Run) -> list[Process]:
+    """The task that empties the job's file starts first, then those that empty each node's, then all others."""
+    work = entry.work
+    if work.wave == ALL_WAVES:
+        return []
+    fresh, parts = bool(work.wave or not work.opened), range(work.program.tasks or 1)
+    ranks = run.allocation.ranks(run.target)
+    tasks = [Process(node.name, rank, part=part, fresh=fresh) for rank, node in ranks.items() for part in parts]
+    scopes = outputs.shared_scopes(entry) if fresh else set()
+    first = tasks[:1] if outputs.JOB in scopes else []
+    leaders = list({task.node: task for task in reversed(tasks)}.values())[::-1] if outputs.NODE in scopes else first
+    early = {id(task) for task in leaders}
+    waves = [
+        first,
+        [task for task in leaders if task not in first],
+        [task for task in tasks if id(task) not in early] if early else tasks,
+    ]
+    while work.wave < ALL_WAVES:
+        work.wave += 1
+        if waves[work.wave - 1]:
+            return waves[work.wave - 1]
+    return []

@@ -62,6 +62,8 @@ class Core:
             lifecycle.end(event.job, _run(event.job), event.time)
         elif isinstance(event, events.UnitDone):
             resizing.retire_unit(event.job, _run(event.job), event.rank, now)
+        elif isinstance(event, events.Shrink):
+            resizing.shrink(event.job, _run(event.job), event.size, event.cause, now)
         elif isinstance(event, events.Ask):
             resizing.ask(event, now)
         elif isinstance(event, events.Split):

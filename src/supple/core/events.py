@@ -63,6 +63,15 @@ class Requeue(Event):
         self.reason = reason
 
 
+class Shrink(Event):
+    """A running job must do with its first units, since it has lost a node."""
+
+    def __init__(self, job: Job, size: int, cause: str) -> None:
+        self.job = job
+        self.size = size
+        self.cause = cause
+
+
 class Ask(Event):
     """A request for a size, from the job itself or from outside. 0 leaves the size to the scheduler."""
 

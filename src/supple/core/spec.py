@@ -19,6 +19,7 @@ SINGLETON: Final = "singleton"  # after a namesake, and after those that it wait
 MAX_SIZE: Final = 10_000_000
 MAX_TASKS: Final = 10_000_000
 MAX_TASK_RANGES: Final = 10_000
+MAX_SCRIPT_BYTES: Final = 4 << 20
 
 
 class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
@@ -59,6 +60,11 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     @property
     def malleable(self) -> bool:
         return bool(self.mode) and not self.evolving and self.smallest < self.largest
+
+    @property
+    def restartable(self) -> bool:
+        """Whether it may be run again after the loss of a node."""
+        return bool(self.requeue) or self.mode in (WORKERS, RESTART)
 
     @property
     def fewest_nodes(self) -> int:

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 _FIELD = re.compile(rb"%(\d{0,2})(.)", re.DOTALL)
 
 
+def fields(pattern: bytes) -> set[bytes]:
+    return set() if b"\\" in pattern else {letter for _, letter in _FIELD.findall(pattern)}
+
+
 def expand(pattern: bytes, fields: Mapping[bytes, int | bytes]) -> bytes:
     """Replace %j and the like. A number may be padded, as in %5j; a backslash anywhere turns all of it off."""
     if b"\\" in pattern:

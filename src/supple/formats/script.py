@@ -6,9 +6,8 @@ import re
 import shlex
 
 from supple.core.errors import UsageError
+from supple.core.spec import MAX_SCRIPT_BYTES
 from supple.formats.options import Options, from_arguments, overridden, update
-
-MAX_SCRIPT_BYTES = 4 << 20
 
 
 def read_script(path: str) -> tuple[bytes, Options]:

@@ -25,6 +25,11 @@ def printable_json(json: bytes) -> bytes:
     return re.sub(_UNSAFE, lambda match: f"\\u{ord(match[0]):04x}", json.decode()).encode()
 
 
+def last_line(output: bytes) -> str:
+    """Of what a command has printed, as the reason why it failed."""
+    return printable(readable(output.strip().rpartition(b"\n")[2]))[:200]
+
+
 def duration(seconds: float) -> str:
     """As `--time` reads it: M:SS, H:MM:SS or D-HH:MM:SS."""
     minutes, second = divmod(int(seconds), 60)

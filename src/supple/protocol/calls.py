@@ -1,8 +1,16 @@
 """What clients ask of the controller, and its answers. Text that need not be UTF-8 travels as bytes."""
 
-from msgspec import Raw, Struct
+import os
 
-from supple.core.spec import Spec
+from msgspec import Raw, Struct, msgpack
+
+from supple.core.errors import SuppleError, UsageError
+from supple.core.spec import MANAGED, MAX_SCRIPT_BYTES, WORKERS, Spec
+
+MAX_NAME_BYTES = 1024
+MAX_COMMAND_BYTES = 2 << 20  # with the environment; Linux allows no more under its default stack limit
+
+_encode = msgpack.Encoder().encode
 
 
 class Program(Struct, omit_defaults=True, gc=False):
@@ -13,12 +21,17 @@ class Program(Struct, omit_defaults=True, gc=False):
     workdir: bytes
     output: bytes = b""  # file name patterns
     error: bytes = b""
-    spool: bytes = b""  # in place of `output`: two named pipes, with .out and .err added to this path
+    forward: bool = False  # in place of `output`, it goes to the submitter
     append: bool = False
     signal: int = 15
     signal_alone: bool = False  # it goes to the command, and not to what that has started
     umask: int = 0o022
     tasks: int = 0  # Slurm tasks in each unit; 0 if the job named no count
+    each: bool = False  # the command runs once for each task
+    label: bool = False
+    bind: bool = True  # each task to its own CPUs
+    mail_types: list[str] = []
+    mail_user: str = ""
 
 
 class Call(Struct, tag=True):
@@ -42,6 +55,31 @@ class Submit(Command, omit_defaults=True):
     dependencies: list[tuple[str, str]] = []  # kind, id
     any_dependency: bool = False
 
+    def check(self) -> None:
+        """The controller does this too, since a client may be any user's program."""
+        program, spec = self.program, self.request
+        words = [program.workdir, program.output, program.error, *program.command]
+        for what, size, most in (
+            ("the job's name takes", len(program.name), MAX_NAME_BYTES),
+            ("the command and environment take", len(self.environment) + len(b"\0".join(words)), MAX_COMMAND_BYTES),
+            ("the script takes", len(self.script), MAX_SCRIPT_BYTES),
+            (
+                "the token and mail options take",
+                len(self.token) + len(str([program.mail_user, program.mail_types])),
+                4096,
+            ),
+        ):
+            if size > most:
+                raise UsageError(f"{what} {size} bytes, and the limit is {most}")
+        if not program.command or any(b"\0" in word for word in [program.name, *words]):
+            raise UsageError("the job needs a command, and neither that nor its name or paths may hold NUL")
+        if not (0 < program.signal <= 64 and 0 <= program.umask <= 0o777 and 0 <= program.tasks <= spec.cpus):
+            raise UsageError("the job's signal, umask or count of tasks is out of range")
+        if program.each and spec.mode in (WORKERS, MANAGED):
+            raise UsageError(
+                f"--each is for rigid jobs and restart mode; {spec.mode} mode has its own way to start tasks"
+            )
+
 
 class Cancel(Command):
     id: str
@@ -56,11 +94,13 @@ class Resize(Command):
     id: str
     size: int
     inside: bool
+    secret: str = ""  # here and below: shows that the call comes from inside that job
 
 
 class Acknowledge(Command):
     id: str
     serial: int
+    secret: str = ""
 
 
 class StartWorker(Command):
@@ -68,16 +108,22 @@ class StartWorker(Command):
     rank: int
     command: list[bytes]
     token: bytes  # random; a retry must not run a short worker again
+    secret: str = ""
 
 
 class Progress(Command):
     id: str
     progress: float
+    secret: str = ""
 
 
 class Drain(Command):
     nodes: list[str]
     reason: str | None
+
+
+class Remove(Command):
+    nodes: list[str]
 
 
 class Down(Command):
@@ -102,6 +148,14 @@ class Why(Question):
 
 class Outputs(Question):
     id: str
+
+
+class Read(Question):
+    """Answered with a job's forwarded output when there is some, and with none when the job has ended."""
+
+    id: str
+    token: bytes  # of its submission
+    taken: list[tuple[tuple[int, int], int]]  # the last chunk of each launch that has been written out
 
 
 class Watch(Question):
@@ -139,15 +193,40 @@ class Usage(Question):
     pass
 
 
-class Adopt(Question):
-    """Schedule under these terms from now on. They lie in the settings, so the store does not change."""
+class Inventory(Question):
+    pass
 
-    terms: bytes  # packed, so that other commands need not import their type
+
+class Unused(Question):
+    """Which job options mean nothing on this cluster."""
+
+
+class Adopt(Question):
+    """Work under these settings from now on. They lie in a file of their own, so the store does not change."""
+
+    settings: bytes  # packed, so that other commands need not import their type
+
+
+class Rekey(Question):
+    """Answered with the path of the join file."""
+
+    rotate: bool
+    revoke: bool  # all keys but the latest
 
 
 class Reply(Struct):
     status: int  # 0, or the exit status of an error whose message is the value
     value: Raw
+
+
+def reply(value: object) -> Reply:
+    if isinstance(value, SuppleError):
+        return Reply(value.exit_status, Raw(_encode(os.fsencode(str(value)))))
+    return Reply(0, Raw(_encode(value)))
+
+
+def refusal(reason: str) -> Reply:
+    return reply(SuppleError(reason))
 
 
 class SizeChange(Struct, gc=False):
@@ -251,6 +330,10 @@ class NodeInfo(Struct):
     gpus: list[str]
     free_gpus: list[str]
     reason: str
+    gpu_types: list[str] = []
+    features: list[str] = []
+    enforces: list[str] = []
+    relay: str | None = None  # the node through which the controller reaches it
 
 
 class ClusterInfo(Struct):
@@ -264,6 +347,9 @@ class ClusterInfo(Struct):
     nodes_down: int
     problem: str
     policy: str
+    version: str = ""
+    listening: str = ""
+    multi_user: bool = False
 
 
 class UsageInfo(Struct):

@@ -1,4 +1,7 @@
-"""Messages on a Unix socket: a version byte, a length and MessagePack, between processes of one user."""
+"""Messages on a Unix socket: a version byte, a length and MessagePack.
+
+Keepers and jobs that began under an earlier release still speak this, so its version is not that of the network.
+"""
 
 import os
 import socket
@@ -24,9 +27,14 @@ class ProtocolError(SuppleError):
 class Channel:
     def __init__(self, sock: socket.socket, decoder: "msgspec.msgpack.Decoder[Any]") -> None:
         self.socket = sock
-        self._decode = decoder.decode
+        self.user: int | None = None  # at the other end, if it called us
+        self._decoder = decoder
         self._incoming = bytearray()
         self._outgoing = bytearray()
+
+    @property
+    def unsent(self) -> int:
+        return len(self._outgoing)
 
     def put(self, message: object) -> None:
         body = _encode(message)
@@ -68,12 +76,16 @@ class Channel:
             end = HEADER.size + length
             if len(buffer) < end:
                 break
-            try:
-                messages.append(self._decode(buffer[HEADER.size : end]))
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                raise ProtocolError(f"a message could not be read: {error}") from error
+            messages.append(decoded(self._decoder, buffer[HEADER.size : end]))
             del buffer[:end]
         return messages
+
+
+def decoded(decoder: "msgspec.msgpack.Decoder[Any]", data: Any) -> Any:
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise ProtocolError(f"a message could not be read: {error}") from error
 
 
 def peer_user(sock: socket.socket) -> int:
@@ -82,11 +94,11 @@ def peer_user(sock: socket.socket) -> int:
 
 
 def dial(path: str) -> socket.socket:
-    """Connect, but only to a process of this user: what we send may hold secrets."""
+    """Connect, but only to a process of this user or of root: what we send may hold secrets."""
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.connect(path)
-        if (user := peer_user(sock)) != os.geteuid():
+        if (user := peer_user(sock)) not in (os.geteuid(), 0):
             raise PermissionError(f"{path} is served by user {user}")
     except BaseException:
         sock.close()

@@ -3,6 +3,8 @@
 import fcntl
 import logging
 import os
+import pwd
+import resource
 import sys
 from collections.abc import Callable
 
@@ -17,7 +19,7 @@ def run_daemon(name: str, log_path: str, prepare: Callable[[], Callable[[], None
     name_process(name)
     try:
         log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO, filename=log_path)
+        start_log(log_path)
         serve = prepare()
     except (SuppleError, OSError) as error:
         os.write(1, os.fsencode(str(error)))
@@ -25,6 +27,23 @@ def run_daemon(name: str, log_path: str, prepare: Callable[[], Callable[[], None
     os.dup2(log, 1)
     os.dup2(log, 2)
     serve()
+
+
+def start_log(path: str | None = None) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO, filename=path)
+
+
+def allow_many_descriptors() -> None:
+    """Each waiting client holds one."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # as in many containers
+        return str(uid)
 
 
 def name_process(name: str) -> None:

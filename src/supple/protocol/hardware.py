@@ -1,6 +1,10 @@
 """What an agent has found in its node. It is also stored, so a field's name and meaning must not change."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from supple.core.entities import Entity
 
 
 class Domain(Struct, omit_defaults=True, gc=False):
@@ -20,8 +24,8 @@ class Gpu(Struct, omit_defaults=True, gc=False):
 
 
 class Hardware(Struct, omit_defaults=True, gc=False):
-    cpus: int
-    memory: int  # MiB
+    cpus: Annotated[int, Meta(ge=0, le=1_000_000)]
+    memory: Annotated[int, Meta(ge=0, le=2**50)]  # MiB
     gpus: list[Gpu] = []
     domains: list[Domain] = []  # empty if its CPUs are only declared, and stand for none in particular
     features: list[str] = []  # such as x86_64 and avx2
@@ -36,3 +40,20 @@ class Hardware(Struct, omit_defaults=True, gc=False):
             return self.cpus
         places = [gpu.numa for gpu in self.gpus]
         return min([cpus.get(numa, 0) // places.count(numa) for numa in places], default=0)
+
+
+class NodeParts(Struct):
+    name: str
+    state: str
+    hardware: Hardware
+    gpu_types: list[str]  # in the order of the hardware's GPUs; empty leaves them as they were discovered
+    features: list[str]
+    free_gpus: list[str]
+
+
+class Parts(Struct):
+    """All that a cluster is made of."""
+
+    entities: dict[str, Entity]
+    faults: dict[str, str]  # of what is out of service
+    nodes: list[NodeParts]

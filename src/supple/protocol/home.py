@@ -10,16 +10,38 @@ from supple.core.errors import SuppleError
 
 T = TypeVar("T")
 
-OWN_FILES = ("checkpoints", "controller.json", "lock", "logs", "output", "settings.json", "state.db")
+OWN_FILES = (
+    "agents",
+    "checkpoints",
+    "controller.",
+    "join.json",
+    "keys.json",
+    "lock",
+    "logs",
+    "output",
+    "settings.json",
+    "state.db",
+)
+PASSABLE = 0o711  # other users reach what is meant for them by name, and list nothing
 
 
-class Address(Struct):
+class Address(Struct, omit_defaults=True):
     host: str
-    runtime: str  # a private directory on that host's own disk, for sockets
+    runtime: str  # a directory on that host's own disk, for sockets
+    relays: str = ""  # if it is an agent's: the public key of the controller that it relays to
 
     @property
     def socket(self) -> str:
         return f"{self.runtime}/controller"
+
+    @property
+    def is_ours(self) -> bool:
+        """After a reboot the directory may be gone, and another user may have taken its name."""
+        try:
+            status = os.lstat(self.runtime)
+        except FileNotFoundError:
+            return False
+        return status.st_uid == os.geteuid() and status.st_mode & 0o170766 == 0o040700
 
 
 class Home:
@@ -28,30 +50,31 @@ class Home:
         self.path = os.path.abspath(os.path.expanduser(path or os.environ.get("SUPPLE_HOME") or f"{state}/supple"))
         self.address_file = self.file("controller.json")
         self.settings_file = self.file("settings.json")
+        self.agents = self.file(f"agents/{this_host()}")  # the addresses of this host's agents
 
     def file(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def prepare(self) -> None:
+    def prepare(self, multi_user: bool | None = None) -> None:
         """Create the directory if need be. It is closed to other users, unless it holds files that are not ours."""
         try:
             os.makedirs(self.path, 0o700, exist_ok=True)
-            self.check_owner()
+            status = os.stat(self.path)
+            if status.st_uid != os.geteuid():
+                raise self._foreign(status.st_uid)
+            if multi_user is None:
+                multi_user = status.st_uid == 0 and status.st_mode & 0o777 == PASSABLE
             if all(name.startswith(OWN_FILES) for name in os.listdir(self.path)):
-                os.chmod(self.path, 0o700)
-            elif os.stat(self.path).st_mode & 0o022:
+                os.chmod(self.path, PASSABLE if multi_user else 0o700)
+            elif status.st_mode & 0o022:
                 raise PermissionError(0, "it holds other files, and other users may write there")
-            for name in ("checkpoints", "logs", "output"):
+            for name in ("checkpoints", "logs"):
                 os.makedirs(self.file(name), 0o700, exist_ok=True)
         except OSError as error:
             raise self.unusable(error) from None
 
     def unusable(self, error: OSError) -> SuppleError:
         return SuppleError(f"cannot use {self.path} ({error.strerror}); set SUPPLE_HOME to a directory of your own")
-
-    def check_owner(self) -> None:
-        if (owner := os.stat(self.path).st_uid) != os.geteuid():
-            raise SuppleError(f"{self.path} belongs to user {owner}; set SUPPLE_HOME to a directory of your own")
 
     def address(self) -> Address | None:
         """Where the controller runs, or ran when it died. None if the cluster is down."""
@@ -63,24 +86,40 @@ class Home:
             )
         return address
 
+    def entrances(self) -> list[Address]:
+        """Where a client on this host may call: the controller if it is here, and otherwise the agents."""
+        address = self.read(self.address_file, Address)
+        if address and address.host == this_host():
+            return [address]
+        names = os.listdir(self.agents) if os.path.isdir(self.agents) else []
+        found = [self.read(f"{self.agents}/{name}", Address) for name in sorted(names) if name.endswith(".json")]
+        return [each for each in (found or [self.address()]) if each]
+
+    @property
+    def is_startable(self) -> bool:
+        """Whether a command may start its controller: not if it is another user's, or on another machine."""
+        foreign = os.path.exists(self.path) and os.stat(self.path).st_uid != os.geteuid()
+        return not foreign and not any(address.relays for address in self.entrances())
+
     def read(self, path: str, kind: type[T]) -> T | None:
         try:
-            self.check_owner()
+            if (owner := os.stat(self.path).st_uid) not in (os.geteuid(), 0):
+                raise self._foreign(owner)
             with open(path, "rb") as file:
                 return msgspec.json.decode(file.read(), type=kind)
         except FileNotFoundError:
             return None
-        except NotADirectoryError as error:
+        except (NotADirectoryError, PermissionError) as error:
             raise self.unusable(error) from None
         except msgspec.DecodeError as error:
             raise SuppleError(f"{path} is damaged ({error}); remove it and run `supple up`") from error
 
-    def write(self, path: str, value: Struct, replace: bool = True) -> None:
+    def write(self, path: str, value: object, replace: bool = True) -> None:
         """All or nothing. Without `replace` it raises FileExistsError, which holds across hosts on NFS too."""
         temporary = f"{path}.{this_host()}.{os.getpid()}"
         try:
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(msgspec.json.encode(value))
+                file.write(msgspec.json.encode(value) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
             (os.replace if replace else os.link)(temporary, path)
@@ -88,6 +127,30 @@ class Home:
             if os.path.exists(temporary):
                 os.unlink(temporary)
 
+    def _foreign(self, owner: int) -> SuppleError:
+        return SuppleError(f"{self.path} belongs to user {owner}; set SUPPLE_HOME to a directory of your own")
+
+
+def new_address(relays: str = "") -> Address:
+    import tempfile
+
+    # Not TMPDIR or XDG_RUNTIME_DIR: the one may be shared or too long for a socket, the other goes at logout.
+    return Address(this_host(), tempfile.mkdtemp(prefix="supple-", dir="/tmp"), relays)
+
+
+def set_access(address: Address, file: str, multi_user: bool) -> None:
+    """Let every user find the socket and connect to it, or only its owner."""
+    for path, wide, narrow in (
+        (address.runtime, PASSABLE, 0o700),
+        (address.socket, 0o666, 0o600),
+        (file, 0o644, 0o600),
+    ):
+        os.chmod(path, wide if multi_user else narrow)
+
 
 def this_host() -> str:
     return os.uname().nodename
+
+
+def short_host() -> str:
+    return this_host().partition(".")[0]

@@ -1,0 +1,77 @@
+"""Passes the calls of clients on an agent's host to the controller, with the kernel's word for who they are."""
+
+import itertools
+import os
+from collections.abc import Callable
+from math import inf
+
+import msgspec
+from msgspec import Raw
+
+from supple.protocol.channel import Channel, listen
+from supple.protocol.daemon import user_name
+from supple.protocol.hub import Hub
+from supple.protocol.orders import Answer, Hangup, News, Request
+
+CALLS = msgspec.msgpack.Decoder(Raw)
+HOLD_SECONDS = 5.0  # a call waits this long for the agent to find a new parent
+
+
+class Clients:
+    def __init__(self, hub: Hub, tell: Callable[[News], None]) -> None:
+        self._hub, self._tell = hub, tell
+        self._attached = False
+        self._serials = itertools.count()
+        self._numbers: dict[Channel, int] = {}  # of those that the controller knows
+        self._asking: dict[int, Channel] = {}
+        self._held: dict[Channel, tuple[Raw, float]] = {}
+
+    def listen(self, path: str) -> None:
+        self._hub.serve(listen(path), lambda sock: Channel(sock, CALLS))
+
+    def hear(self, channel: Channel, call: Raw | None, now: float) -> None:
+        if call is None or channel.socket.fileno() < 0:
+            self._drop(channel)
+        elif channel in self._held or self._numbers.get(channel) in self._asking:
+            self._hub.refuse(channel, "it made a call before the last was answered")
+            self._drop(channel)
+        elif self._attached:
+            self._pass_on(channel, call)
+        else:
+            self._held[channel] = call, now + HOLD_SECONDS
+
+    def answer(self, answer: Answer) -> None:
+        if channel := self._asking.pop(answer.client, None):
+            self._hub.send(channel, answer.reply)
+
+    def attach(self) -> None:
+        held, self._held, self._attached = self._held, {}, True
+        for channel, (call, _) in held.items():
+            self._pass_on(channel, call)
+
+    def detach(self) -> None:
+        """To a client this is the same as the controller's death, which it knows how to outlast."""
+        self._attached = False
+        for channel in list(self._numbers):
+            self._drop(channel)
+
+    def tend(self, now: float) -> float:
+        """Returns when to call again."""
+        for channel, (_, deadline) in list(self._held.items()):
+            if now < deadline:
+                return deadline
+            self._drop(channel)
+        return inf
+
+    def _pass_on(self, channel: Channel, call: Raw) -> None:
+        assert channel.user is not None
+        number = self._numbers.setdefault(channel, next(self._serials))
+        self._asking[number] = channel
+        self._tell(Request(number, "" if channel.user == os.geteuid() else user_name(channel.user), call))
+
+    def _drop(self, channel: Channel) -> None:
+        self._hub.close(channel)
+        self._held.pop(channel, None)
+        if (number := self._numbers.pop(channel, None)) is not None:
+            self._asking.pop(number, None)
+            self._tell(Hangup(number))

@@ -1,0 +1,79 @@
+"""Output on its way from keepers to `supple run`. It is only in memory, since keepers keep it until it is taken."""
+
+from collections.abc import Callable
+from math import inf
+
+from supple.controller.access import Caller
+from supple.controller.ledger import Ledger
+from supple.controller.links import Links
+from supple.controller.questions import NotYet
+from supple.core import events
+from supple.core.errors import SuppleError
+from supple.protocol.calls import Read
+from supple.protocol.frames import Ticket
+from supple.protocol.orders import Key, Order, Output, Taken
+
+ANSWER_BYTES = 4 << 20
+
+
+class Reader:
+    def __init__(self, now: float) -> None:
+        self.chunks: dict[tuple[Key, int], Output] = {}  # in the order of their arrival
+        self.caller: Caller | None = None
+        self.absent_since = now
+
+
+class Readers:
+    def __init__(self, links: Links, order: Callable[[Ticket, Order], None]) -> None:
+        self._links, self._order = links, order
+        self._readers: dict[int, Reader] = {}  # by job, or by array
+
+    def add(self, ledger: Ledger, chunk: Output, now: float) -> list[int]:
+        """Returns the job whose reader has something new, if any."""
+        entry = ledger.entries.get(chunk.key[0])
+        if entry is None or chunk.key[1] not in entry.work.processes:
+            return []
+        number = entry.job.array_number or entry.job.number
+        self._readers.setdefault(number, Reader(now)).chunks[chunk.key, chunk.number] = chunk
+        return [number]
+
+    def read(self, ledger: Ledger, call: Read, caller: Caller, now: float) -> list[Output] | NotYet:
+        entry = ledger.find(call.id)
+        if entry.work.token != call.token:
+            raise SuppleError(f"the output of job {entry.job.id} goes to the command that submitted it")
+        reader = self._readers.setdefault(entry.job.number, Reader(now))
+        reader.caller, reader.absent_since = caller, inf
+        if call.taken:
+            self._take(ledger, reader, dict(call.taken))
+            call.taken = []  # it may be asked again
+        chunks, size = [], 0
+        for chunk in reader.chunks.values():
+            chunks.append(chunk)
+            if (size := size + len(chunk.data) + 64) >= ANSWER_BYTES:
+                break
+        if not chunks and entry.job.ended is None:
+            return NotYet(entry.job)
+        if not chunks:
+            del self._readers[entry.job.number]
+        return chunks
+
+    def hang_up(self, caller: Caller, now: float) -> None:
+        for reader in self._readers.values():
+            if reader.caller is caller:
+                reader.caller, reader.absent_since = None, now
+
+    def cancel_unread(self, ledger: Ledger, patience: float, now: float) -> None:
+        """A job whose output has nowhere to go would otherwise wait for ever."""
+        for number in [number for number, reader in self._readers.items() if reader.absent_since <= now - patience]:
+            if self._readers.pop(number).chunks and (job := ledger.state.jobs.get(number)):
+                ledger.apply(events.Cancel(job, f"the command that read its output was gone for {patience:g} s"), now)
+
+    def _take(self, ledger: Ledger, reader: Reader, taken: dict[Key, int]) -> None:
+        keys = {key for key, _ in reader.chunks}.intersection(
+            taken
+        )  # any other will come again, or is not the reader's
+        reader.chunks = {at: chunk for at, chunk in reader.chunks.items() if at[1] > taken.get(at[0], 0)}
+        for key in keys:
+            process = ledger.entries[key[0]].work.processes.get(key[1]) if key[0] in ledger.entries else None
+            if process and process.node in self._links.tickets:
+                self._order(self._links.tickets[process.node], Taken(key, taken[key]))
