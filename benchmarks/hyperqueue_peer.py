@@ -34,10 +34,10 @@ def has_completed(job_id: int) -> bool:
     return seen["completed"]
 
 
-def wait(job_ids: list[int]) -> None:
+def wait(job_ids: list[int], pause: float = 0.03) -> None:
     for job_id in job_ids:
         while not has_completed(job_id):
-            time.sleep(0.03)
+            time.sleep(pause)
 
 
 def array(jobs: int) -> float:
@@ -45,6 +45,19 @@ def array(jobs: int) -> float:
     start = time.perf_counter()
     wait([client.submit(job).id])
     return time.perf_counter() - start
+
+
+def spread(workers: int) -> float:
+    """As many tasks as there are workers of one core. It is free to give a worker two, which Supple is not."""
+    job = make_job(["/bin/true"], workers)
+    start = time.perf_counter()
+    wait([client.submit(job).id], 0.003)
+    return time.perf_counter() - start
+
+
+def ready(_: None) -> float:
+    """The client is connected by now."""
+    return 0.0
 
 
 def separate(jobs: int) -> float:
@@ -79,4 +92,4 @@ if __name__ == "__main__":
         client = Client(ours.recv())
         for line in sys.stdin:
             name, argument = json.loads(line)
-            print("answer", {"array": array, "separate": separate, "stamp": stamp}[name](argument), flush=True)
+            print("answer", globals()[name](argument), flush=True)

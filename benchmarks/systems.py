@@ -62,12 +62,12 @@ class HyperQueue:
 
     name = "HyperQueue"
 
-    def __init__(self, directory: Path, python: str) -> None:
+    def __init__(self, directory: Path, python: str, nodes: int = NODES, slots: int = SLOTS) -> None:
         directory.mkdir()
         script = Path(__file__).with_name("hyperqueue_peer.py")
-        arguments = [python, script, directory, str(NODES), str(SLOTS)]
+        arguments = [python, script, directory, str(nodes), str(slots)]
         self._peer = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self.array(1)
+        self._ask("ready", None)
 
     def _ask(self, *request: object) -> float:
         print(json.dumps(request), file=self._peer.stdin, flush=True)
@@ -78,6 +78,9 @@ class HyperQueue:
 
     def separate(self, jobs: int) -> float:
         return self._ask("separate", jobs)
+
+    def spread(self, nodes: int) -> float:
+        return self._ask("spread", nodes)
 
     def stamp(self, path: str) -> float:
         return self._ask("stamp", path)

@@ -8,6 +8,7 @@ from math import inf
 
 from supple.agent import processes
 from supple.agent.agent import Agent
+from supple.agent.cgroups import Cgroups
 from supple.agent.clients import Clients
 from supple.agent.keepers import Keepers
 from supple.agent.lease import Lease
@@ -26,13 +27,21 @@ IDLE_SECONDS = 10.0
 
 class Daemon:
     def __init__(
-        self, hub: Hub, way: Way, node: Node, lease_seconds: float = inf, keepers: Keepers | None = None
+        self,
+        hub: Hub,
+        way: Way,
+        node: Node,
+        lease_seconds: float = inf,
+        keepers: Keepers | None = None,
+        cgroups: Cgroups | None = None,
     ) -> None:
         self._hub, self._node, self._joined = hub, node, way.distant
         self._identity = identity(node.directory)
         self._keepers = keepers or Keepers(hub, node)
         self._uplink = Uplink(hub, way, Lease(node.directory), self, lease_seconds)
-        self._tenants = Tenants(node, way.distant)
+        self._tenants = Tenants(
+            node, way.distant, cgroups or Cgroups(node.directory.removeprefix("/tmp/").replace("/", "-"))
+        )
         self.agent = Agent(node, self._keepers, self._tenants, self._uplink.tell)
         self._clients = Clients(hub, self._uplink.tell)
         self._open: Callable[[bool], None] | None = None

@@ -44,10 +44,10 @@ class Tenant(Struct):
 
 
 class Tenants:
-    def __init__(self, node: Node, joined: bool) -> None:
+    def __init__(self, node: Node, joined: bool, cgroups: Cgroups) -> None:
         self._node, self._joined = node, joined
         self._cores = Cores(node.hardware)
-        self._cgroups = Cgroups(node.directory.removeprefix("/tmp/").replace("/", "-"))
+        self._cgroups = cgroups
         self._controls: set[str] = set()
         self._binds = False
         self._tenants: dict[int, Tenant] = {}

@@ -106,7 +106,7 @@ class Agents:
 
     def _admit(self, ticket: Ticket, hello: Hello, now: float) -> bool:
         try:
-            self._check(hello)
+            self._check(ticket, hello)
             if hello.hardware.cpus:
                 self._inventory.add(hello, now)
         except UsageError as error:
@@ -118,11 +118,11 @@ class Agents:
         self._answers[ticket] = [self._rules]
         return True
 
-    def _check(self, hello: Hello) -> None:
+    def _check(self, ticket: Ticket, hello: Hello) -> None:
         present = self._links.nodes.get(hello.name)
         if self._settings.multi_user and not hello.privileged:
             raise UsageError("this cluster has many users, so its agents must run as root")
-        if self._links.is_stale(hello):
+        if self._links.is_stale(ticket, hello):
             raise UsageError("it has joined again since")
         taken = hello.name in self._local or (present and present.identity != hello.identity)
         if taken and hello.joined and hello.hardware.cpus:

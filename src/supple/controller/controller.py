@@ -36,7 +36,7 @@ from supple.formats.text import counted, listed
 from supple.policy.presets import build
 from supple.protocol import calls
 from supple.protocol.frames import Delivery, packed
-from supple.protocol.orders import Hello, Leave, Output, Report, Rules, Stop
+from supple.protocol.orders import Dismiss, Hello, Leave, Output, Report, Rules, Stop
 from supple.protocol.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -208,8 +208,10 @@ class Controller:
         for sender, message in letters:
             if isinstance(message, calls.Command):
                 self._turn_down(sender if isinstance(sender, Caller) else None, message, error, problem)
-            else:
+            elif isinstance(error, sqlite3.Error) or message is None:
                 self._unstored.append((sender, message))
+            elif isinstance(sender, int):  # it may be the cause, and would fail every turn. A new link repeats it
+                self._board.order(sender, Dismiss(problem))
         self._retry_at, self._questions.problem = now + RETRY_SECONDS, problem
 
     def _turn_down(self, caller: Caller | None, call: calls.Command, error: Exception, problem: str) -> None:

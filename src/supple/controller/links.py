@@ -13,6 +13,7 @@ CLOCKS_AGREE_SECONDS = 1.0
 class Presence:
     def __init__(self, ticket: Ticket, hello: Hello, now: float) -> None:
         self.ticket, self.name, self.pid, self.identity = ticket, hello.name, hello.pid, hello.identity
+        self.hello = hello
         self.joined, self.parent, self.health = hello.joined, hello.parent, hello.health
         self.enforces: list[str] = []
         behind = now - hello.clock
@@ -28,7 +29,10 @@ class Links:
         self._silent_since: dict[str, float] = {}  # longest first
         self._attempts: dict[str, tuple[str, float]] = {}
 
-    def is_stale(self, hello: Hello) -> bool:
+    def is_stale(self, ticket: Ticket, hello: Hello) -> bool:
+        """A link has one Hello, which comes again only after a turn that failed."""
+        if ticket in self.agents:
+            return self.agents[ticket].hello is not hello
         identity, attempt = self._attempts.get(hello.name, ("", 0.0))
         return identity == hello.identity and hello.attempt < attempt
 

@@ -116,6 +116,7 @@ class Branch:
             if relays and len(distant) >= self.shape.fanout:
                 self._redirects += 1
                 self._hub.send(link, [frames.Redirect(relays[self._redirects % len(relays)])])
+                self._hub.close(link)
                 return None
         self.children[link] = child
         self._check_at = min(self._check_at, now + self.shape.beat_seconds)

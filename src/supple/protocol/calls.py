@@ -1,12 +1,14 @@
 """What clients ask of the controller, and its answers. Text that need not be UTF-8 travels as bytes."""
 
 import os
+from typing import Annotated
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Meta, Raw, Struct, msgpack
 
 from supple.core.errors import SuppleError, UsageError
 from supple.core.spec import MANAGED, MAX_SCRIPT_BYTES, WORKERS, Spec
 
+MAX_AMOUNT = 2**40
 MAX_NAME_BYTES = 1024
 MAX_COMMAND_BYTES = 2 << 20  # with the environment; Linux allows no more under its default stack limit
 
@@ -58,6 +60,9 @@ class Submit(Command, omit_defaults=True):
     def check(self) -> None:
         """The controller does this too, since a client may be any user's program."""
         program, spec = self.program, self.request
+        spec.check()
+        if max(spec.cpus, spec.memory, spec.gpus, spec.node_memory, spec.node_gpus, spec.grace) > MAX_AMOUNT:
+            raise UsageError(f"the job's CPUs, MiB of memory, GPUs and grace may each be at most {MAX_AMOUNT}")
         words = [program.workdir, program.output, program.error, *program.command]
         for what, size, most in (
             ("the job's name takes", len(program.name), MAX_NAME_BYTES),
@@ -177,7 +182,7 @@ class WaitWorker(Question):
 
 
 class ListJobs(Question):
-    after: int
+    after: Annotated[int, Meta(ge=0, le=2**62)]
     ended: bool
 
 

@@ -5,6 +5,7 @@ in order and with no gaps.
 """
 
 import itertools
+import logging
 import socket
 import struct
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from supple.protocol.channel import MAX_MESSAGE_BYTES, ProtocolError, decoded
 from supple.protocol.frames import DOWNS, UPS, Endpoint, Refuse
 from supple.protocol.hub import Hub, Inbox
 from supple.protocol.keys import KeyPair
+
+log = logging.getLogger(__name__)
 
 VERSION = 2
 MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + (2 << 20)  # a client's largest call, and what may go with it
@@ -164,7 +167,7 @@ class Listener:
             raise OSError(error.errno, zmq.strerror(error.errno or 0)) from None
         wire.listeners[domain] = self
         self.port = int(sock.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-        self._monitor = Watched(hub, _monitor(wire, sock, zmq.EVENT_DISCONNECTED | BAD_HANDSHAKES), self._read_events)
+        self._monitor = Watched(hub, _monitor(wire, sock, zmq.EVENT_DISCONNECTED), self._read_events)
         self._router = Watched(hub, sock, self._read)
 
     def admit(self, keys: list[str]) -> list[Peer]:
@@ -210,17 +213,15 @@ class Listener:
                 peer.put([Refuse("its link was taken for closed")])
                 peer.close()
                 inbox.append((peer, None))
+                log.info("the link from %s has closed, or it sent over %d bytes", peer.address, MAX_READ_BYTES)
 
     def _read_events(self, inbox: Inbox) -> None:
         self._read(inbox)  # a link's last words come before its end
         for event, _ in self._monitor.messages():
-            kind, value = EVENT.unpack(event.bytes)
-            if kind == zmq.EVENT_DISCONNECTED:
-                self._part(value, inbox)
-            elif kind == zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL:
-                self._hub.log_refusal("a connection", "it is not encrypted for this cluster's key, or it is too long")
-            else:
-                self._hub.log_refusal("a connection", "it did not finish the handshake")
+            descriptor = EVENT.unpack(event.bytes)[1]
+            if descriptor not in self._by_descriptor:  # ZeroMQ tells neither who it was, nor always why
+                self._hub.log_refusal("a connection", "it did not finish a handshake with this cluster's keys")
+            self._part(descriptor, inbox)
 
 
 class Dialer:
