@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 COMPILED := $(wildcard $(addprefix src/supple/,core/*.py policy/*.py sim/*.py formats/*.py formats/logs/*.py))
 
-.PHONY: setup bytecode demo test lint bench bench-replay bench-policies lock
+.PHONY: setup bytecode demo test test-hosts lint bench bench-nodes bench-replay bench-policies lock
 
 setup: .venv/compiled bytecode
 
@@ -15,8 +15,11 @@ demo: bytecode
 	$(BIN)/python examples/demo.py
 
 test: lint setup
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 3 -m 'not hosts'
 	SUPPLE_COMPILED=0 $(BIN)/pytest --numprocesses 2 $(addprefix tests/test_,core_properties.py policy.py adaptive.py terms.py replay.py)
+
+test-hosts: setup
+	$(BIN)/pytest --numprocesses 4 -m hosts
 
 lint: .venv/extras
 	$(BIN)/ruff check .
@@ -24,8 +27,11 @@ lint: .venv/extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: bench-replay bench-policies .venv-hyperqueue/ready
+bench: bench-replay bench-policies bench-nodes .venv-hyperqueue/ready
 	$(BIN)/python benchmarks/run.py --hyperqueue .venv-hyperqueue/bin/python $(BENCH)
+
+bench-nodes: setup .venv-hyperqueue/ready
+	$(BIN)/python benchmarks/nodes.py --hyperqueue .venv-hyperqueue/bin/python $(NODES)
 
 bench-replay: setup
 	$(BIN)/python benchmarks/replay.py $(REPLAY)

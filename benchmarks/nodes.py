@@ -1,7 +1,9 @@
 """Times launches on many nodes. Run it with `make bench-nodes` while the machine is otherwise idle."""
 
 import argparse
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,8 +20,8 @@ import supple
 REAL = 64
 CROWD = 2048
 CROWD_PROCESSES = 4
-ROUNDS = 6
-IDLE_SECONDS = 10
+ROUNDS = 15
+IDLE_SECONDS = 30
 
 
 class Cluster:
@@ -61,6 +63,8 @@ class Cluster:
             agent.terminate()
         for agent in self.agents:
             agent.wait()
+        for note in self.directory.glob("home/agents/*/*.json"):
+            shutil.rmtree(json.loads(note.read_text())["runtime"])
         self.api.close()
         self.command("down", "--cancel")
 

@@ -143,6 +143,16 @@ def enter(entries: list[str]) -> None:
         _write(entry, 0)
 
 
+def can_visit(confinement: Confinement) -> bool:
+    """Only v1 moves a process quickly, and under a memory limit the visitor might be the one to be killed."""
+    return not confinement.oom_file and all(entry.endswith("/tasks") for entry in confinement.entries)
+
+
+def leave(entries: list[str]) -> None:
+    """After a visit, for the cgroup that holds those of the jobs."""
+    enter([f"{entry.rsplit('/', 2)[0]}/tasks" for entry in entries])
+
+
 def oom_kills(oom_file: str) -> int:
     """Since the cgroup was made."""
     with suppress(OSError):

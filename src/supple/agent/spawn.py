@@ -61,7 +61,8 @@ def spawn(start: Start, child: Child, script_path: str, marker: bytes) -> None:
         with _doing("run", command[0]):
             if copied:
                 child.scribe = start_scribe(start, copied, user)
-            if not (user or start.confinement or start.cpus):
+            if not user and (start.confinement is None or cgroups.can_visit(start.confinement)):
+                _visit(start, opened)
                 child.pid = _spawn_plainly(command, environment, descriptors)
                 return
             # A process that the user can stop must not be waited for, so the keeper hears of the exec later.
@@ -96,6 +97,23 @@ def variables(joined: bytes) -> Environment:
 _submitted = lru_cache(maxsize=4)(variables)
 
 
+def _visit(start: Start, stack: ExitStack) -> None:
+    """Take on the job's limits for a moment, so that it inherits them. A fork would cost several times the spawn."""
+    if start.cpus:
+        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+    if start.confinement:
+        stack.callback(cgroups.leave, start.confinement.entries)
+    _confine(start)
+
+
+def _confine(start: Start) -> None:
+    with _doing("confine", start.launch.command[0]):
+        if start.confinement:
+            cgroups.enter(start.confinement.entries)
+        if start.cpus:
+            os.sched_setaffinity(0, start.cpus)
+
+
 def _spawn_plainly(command: list[bytes], environment: Environment, descriptors: list[int]) -> int:
     os.putenv(b"PATH", environment.get(b"PATH", os.fsencode(os.defpath)))  # the search uses ours
     actions = [(os.POSIX_SPAWN_DUP2, descriptor, stream) for stream, descriptor in enumerate(descriptors, 1)]
@@ -110,11 +128,8 @@ def _become_program(
 ) -> NoReturn:
     try:
         os.setsid()
-        with _doing("confine", command[0]):
-            if start.confinement:
-                cgroups.enter(start.confinement.entries)
-            if start.cpus:
-                os.sched_setaffinity(0, start.cpus)
+        _confine(start)
+        with _doing("run", command[0]):
             for stream, descriptor in enumerate(descriptors, 1):
                 os.dup2(descriptor, stream)
             processes.close_all_but(tell)

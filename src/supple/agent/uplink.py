@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Raw
 
 from supple.agent.lease import Lease
+from supple.agent.merger import Merger
 from supple.core.errors import SuppleError
 from supple.formats.text import printable
 from supple.protocol import frames
@@ -31,8 +32,6 @@ LAUNCHES = msgspec.msgpack.Decoder(Launch | None)
 FIRST_RETRY_SECONDS = 0.05
 LAST_RETRY_SECONDS = 2.0
 RELAYS_TRIED = 2  # before it insists on the controller itself
-MERGE_SECONDS = 0.05  # while reports are due from below, a relay sends at most this often
-DUE_SECONDS = 1.0
 
 
 class Way(Protocol):
@@ -67,8 +66,8 @@ class Uplink:
         self._attached = False  # the parent has accepted it
         self._ticket: Ticket = 0
         self._blobs: dict[bytes, bytes] = {}
-        self._due: set[Ticket] = set()
-        self._dial_at = self._dialled = self._heard = self._beat_at = self._send_at = self._due_until = 0.0
+        self._merger = Merger()
+        self._dial_at = self._dialled = self._heard = self._beat_at = 0.0
         self._retry, self._relays_failed, self._problem = FIRST_RETRY_SECONDS, 0, ""
 
     def tell(self, news: News) -> None:
@@ -121,7 +120,7 @@ class Uplink:
         if self._link:
             self._hub.close(self._link)
         self._link, self._attached, self.welcomed = None, False, False
-        self._branch.news, self._branch.gone, self._blobs, self._due = [], [], {}, set()
+        self._branch.news, self._branch.gone, self._blobs, self._merger = [], [], {}, Merger()
 
     def _detach(self, problem: str, now: float, refused: bool = False) -> None:
         self._relays_failed += bool(self._parent and not self._attached)
@@ -176,8 +175,7 @@ class Uplink:
         if delivery.orders:
             self._branch.deliver(delivery, self._blobs)
             if delivery.answered and len(delivery.orders) + (own is not None) > 1:
-                self._due.update(delivery.orders)
-                self._send_at, self._due_until = now + MERGE_SECONDS, now + DUE_SECONDS
+                self._merger.expect([*delivery.orders, *([] if own is None else [self._ticket])], now)
                 self._branch.flush()  # the others start while this node does
         if own is not None:
             self._obey(own, delivery.launch, now)
@@ -221,12 +219,8 @@ class Uplink:
         branch = self._branch
         if not (branch.news or branch.gone):
             return inf
-        if self._due:
-            self._due.difference_update([ticket for ticket, _ in branch.news])
-            if now >= self._due_until:
-                self._due.clear()
-            elif self._due and now < self._send_at:
-                return self._send_at
+        if not branch.gone and (until := self._merger.hold(branch.news, now)) > now:
+            return until
         frame, size = frames.Up([]), 0
         for pair in branch.news:
             if frame.news and size + len(pair[1]) > frames.BATCH_BYTES:
@@ -236,5 +230,6 @@ class Uplink:
             size += len(pair[1])
         frame.gone = branch.gone
         self._hub.send(link, frame)
-        branch.news, branch.gone, self._send_at = [], [], now + MERGE_SECONDS
+        branch.news, branch.gone = [], []
+        self._merger.sent()
         return inf

@@ -18,6 +18,7 @@ from supple.controller.agents import Agents
 from supple.controller.checkpoints import clear_unused
 from supple.controller.commands import Commands
 from supple.controller.damage import is_damage
+from supple.controller.gathering import Gathering
 from supple.controller.inventory import Checked, Checks, Inventory
 from supple.controller.launch import Launches
 from supple.controller.ledger import Ledger
@@ -41,7 +42,7 @@ from supple.protocol.settings import Settings
 
 log = logging.getLogger(__name__)
 
-GATHER_SECONDS = 2.5  # after a start, for agents to dial in before anything is decided without them
+MUSTER_SECONDS = 2.5  # after a start, for agents to dial in before anything is decided without them
 RETRY_SECONDS = 1.0
 LEAVE_SECONDS = 5.0
 
@@ -57,9 +58,10 @@ class Controller:
         self._readers = Readers(self._links, board.order)
         self._checks = Checks(board.errands)
         self._waiting = Waiting()
+        self._gathering = Gathering()
         self._unstored: list[Letter] = []  # what must be applied again after a failed turn
         self._retry_at = self._leave_by = inf
-        self._gather_until = now + GATHER_SECONDS
+        self._muster_until = now + MUSTER_SECONDS
         self._last_use = now
         self._checks.follow(settings)
         self._load(now)
@@ -68,10 +70,10 @@ class Controller:
         """When a turn is due even if nothing arrives."""
         if self._retry_at < inf:
             return self._retry_at
-        expiry = now + self._agents.seconds_to_expiry()
+        expiry = min(now + self._agents.seconds_to_expiry(), self._gathering.due)
         if self.closers is not None:
             return min(self._leave_by, expiry)
-        return min(max(self.ledger.core.next_pass(now), self._gather_until), expiry, self._checks.next)
+        return min(max(self.ledger.core.next_pass(now), self._muster_until), expiry, self._checks.next)
 
     def turn(self, inbox: Sequence[Letter], now: float) -> None:
         letters, questions = self._sort(inbox, now)
@@ -98,6 +100,8 @@ class Controller:
         questions: dict[Caller, calls.Question] = {}
         for letter in inbox:
             sender, message = letter
+            if type(message) is Report and self._gathering.holds(self.ledger, letter, message, now):
+                continue
             if isinstance(sender, Caller) and isinstance(message, calls.Question):
                 questions[sender] = message
             elif isinstance(sender, Caller) and message is None:
@@ -110,7 +114,7 @@ class Controller:
                 letters.append(letter)
                 if isinstance(message, Checked):
                     self._checks.ended(message.entity, now)
-        return letters, list(questions.items())
+        return self._gathering.release(self.ledger, now) + letters, list(questions.items())
 
     def _load(self, now: float) -> None:
         settings = self._settings
@@ -129,11 +133,13 @@ class Controller:
 
     def _decide(self, letters: list[Letter], now: float) -> Replies:
         replies: Replies = []
-        moves = [(ticket, news) for ticket, news in letters if type(ticket) is int and isinstance(news, Hello | None)]
+        moves = [
+            (ticket, news) for ticket, news in letters if (news is None or type(news) is Hello) and type(ticket) is int
+        ]
         if moves:
             self._agents.arrive_and_leave(moves, now)
-            if self._gather_until and self._agents.all_here:
-                self._gather_until = 0.0
+            if self._muster_until and self._agents.all_here:
+                self._muster_until = 0.0
         for sender, message in letters:
             if isinstance(sender, int):
                 self._agents.hear(sender, message, now)
@@ -150,7 +156,7 @@ class Controller:
         self._agents.expire_leases(now)
         self._readers.cancel_unread(self.ledger, self._settings.lease_seconds, now)
         self._supervisor.supervise(now)
-        if self.closers is None and now >= max(self.ledger.core.next_pass(now), self._gather_until):
+        if self.closers is None and now >= max(self.ledger.core.next_pass(now), self._muster_until):
             self.ledger.apply(events.Schedule(), now)
             self._supervisor.supervise(now)
         return replies

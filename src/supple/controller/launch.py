@@ -7,7 +7,7 @@ from math import inf
 from supple.controller import outputs
 from supple.controller.ledger import Ledger
 from supple.controller.outbox import Post
-from supple.controller.records import ALL_WAVES, Entry, Process
+from supple.controller.records import Entry, Process
 from supple.core.job import Job, Run
 from supple.core.machine import Node
 from supple.core.spec import MANAGED, WORKERS
@@ -51,7 +51,7 @@ class Launches:
             grace=request.grace,
             needs=Needs(request.cpus, request.memory, request.gpus, request.node_memory),
             slices=per_unit if many and program.bind else 0,
-            announce=request.limit < inf or bool(request.mode) or (program.each and work.wave < ALL_WAVES),
+            announce=request.limit < inf or bool(request.mode) or program.each,
             fenced=request.spec.restartable or bool(request.mode and first.node != job.hosts[0]),
             lines=program.label or program.each,
             label=len(str(tasks - 1)) if program.label else 0,

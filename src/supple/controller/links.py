@@ -7,7 +7,7 @@ from math import inf
 from supple.protocol.frames import Ticket
 from supple.protocol.orders import Hello
 
-CLOCKS_AGREE_SECONDS = 1.0
+CLOCKS_AGREE_SECONDS = 10.0  # a smaller difference may be only the time that a Hello was under way
 
 
 class Presence:

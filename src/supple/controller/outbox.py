@@ -23,7 +23,7 @@ class Post:
         }
         if self.launch is None:
             return Delivery(orders, NOTHING)
-        return Delivery(orders, packed(self.launch), list(self.blobs), answered=True)
+        return Delivery(orders, packed(self.launch), list(self.blobs), answered=self.launch.announce)
 
 
 class Outbox:

@@ -80,7 +80,7 @@ class Switchboard:
         for link, message in inbox:
             if not isinstance(link, Channel) or link in branch.children:
                 branch.hear(link, message if isinstance(message, Up) else None, now)
-            elif isinstance(message, calls.Call | None):
+            elif message is None or isinstance(message, calls.Call):
                 self._hear_client(link, message, letters)
             elif link.user != os.geteuid():
                 self.hub.refuse(link, f"user {link.user} spoke as an agent")

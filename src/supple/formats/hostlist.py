@@ -42,7 +42,7 @@ def compress(hosts: Sequence[str]) -> str:
         spans = groups[-1][1] if groups and groups[-1][0] == prefix and digits else []
         if not spans:
             groups.append((prefix, [[digits, digits]] if digits else []))
-        elif digits == f"{int(spans[-1][1]) + 1:0{len(spans[-1][0])}}":
+        elif digits == str(int(spans[-1][1]) + 1).zfill(len(spans[-1][0])):
             spans[-1][1] = digits
         else:
             spans.append([digits, digits])
