@@ -52,7 +52,7 @@ class Launches:
             needs=Needs(request.cpus, request.memory, request.gpus, request.node_memory),
             slices=per_unit if many and program.bind else 0,
             announce=request.limit < inf or bool(request.mode) or program.each,
-            fenced=request.spec.restartable or bool(request.mode and first.node != job.hosts[0]),
+            fenced=request.spec.restartable or bool(request.mode and work.processes[serials[-1]].node != job.hosts[0]),
             lines=program.label or program.each,
             label=len(str(tasks - 1)) if program.label else 0,
             window=max(FORWARDED_BYTES // tasks, LEAST_FORWARDED_BYTES),

@@ -64,7 +64,7 @@ class Spec(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     @property
     def restartable(self) -> bool:
         """Whether it may be run again after the loss of a node."""
-        return bool(self.requeue) or self.mode in (WORKERS, RESTART)
+        return self.mode in (WORKERS, RESTART) if self.requeue is None else self.requeue
 
     @property
     def fewest_nodes(self) -> int:

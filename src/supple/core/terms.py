@@ -132,7 +132,7 @@ class Terms(Table):
         spec = replace(spec, service=service, partition=partition, account=account)
         if terms:
             spec = _within_time(spec, f"class {service}", terms)
-            spec = replace(spec, requeue=terms.requeue if spec.requeue is None else spec.requeue)
+            spec = replace(spec, requeue=(terms.requeue or None) if spec.requeue is None else spec.requeue)
         if area:
             spec = _on_nodes(_within_time(spec, f"partition {partition}", area), f"partition {partition}", area.nodes)
         if window:
