@@ -7,11 +7,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from harness import alive, kill, until
+from msgspec.structs import replace
 
 from supple import SuppleError
+from supple.controller.store import Changes, Store
 
 KILLS_PER_SEED = 50
 
@@ -45,6 +48,19 @@ def test_a_launch_that_never_reached_its_agent_is_made_once(cluster):
     cluster.run("up")
     cluster.run("wait", id)
     assert (cluster.work / "runs").read_text() == "ran\n"
+
+
+def test_a_node_is_known_by_the_identity_that_an_earlier_release_has_stored(cluster):
+    agent = cluster.agent()
+    os.kill(agent, signal.SIGSTOP)
+    id = cluster.submit("", "true")
+    kill(cluster.controller())
+    kill(agent)
+    with closing(Store(str(cluster.home / "state.db"))) as store:
+        nodes = [replace(node, identity=node.identity.split()[-1], hardware=None) for node in store.nodes()]
+        store.commit(Changes(store.next_number(), 1, nodes=nodes))
+    cluster.run("up")
+    cluster.run("wait", id)
 
 
 def test_after_a_reboot_a_running_job_is_failed_and_not_run_again(cluster):

@@ -154,7 +154,7 @@ def samples():
         calls.ListJobs(0, True),
         calls.Read("2", b"t", [((2, 1), 1)]),
     ]
-    return news + [Request(1, "", frames.packed(each)) for each in asked], asked
+    return news + [Request(1, "", msgspec.msgpack.encode(each)) for each in asked], asked
 
 
 def mutated(rng, data):

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import psutil
 import pytest
 from harness import BIN, ROOT, alive, kill, until
 
@@ -45,11 +46,45 @@ def test_the_prolog_and_the_epilog_run_once_on_each_node_around_all_of_a_job_s_t
     tasks = site.arrivals(4)
     for task in tasks[:3]:
         task.exit()
-    until(lambda: len(read(site, "n1")) == 2)
-    assert read(site, "n2") == [f"prolog {id} $(id) clean"]
+    assert read(site, "n1") == read(site, "n2") == [f"prolog {id} $(id) clean"]
     tasks[3].exit()
     site.run("wait", id)
     assert read(site, "n1") == read(site, "n2") == [f"{hook} {id} $(id) clean" for hook in ("prolog", "epilog")]
+
+
+def test_a_job_s_stay_on_a_node_lasts_from_growth_to_shrink_whatever_runs_there(site):
+    site.up(
+        nodes=2, cpus=1, terms=hooks(site, prolog="echo in >> $SLURMD_NODENAME", epilog="echo out >> $SLURMD_NODENAME")
+    )
+    id, _ = site.start("-N 1-2 --elastic=restart")
+    for size, seen in ((1, ["in", "out"]), (2, ["in", "out", "in"])):
+        site.run("resize", id, size)
+        site.arrival()
+        assert (read(site, "n1"), read(site, "n2")) == (["in"], seen)
+
+
+@pytest.mark.parametrize("mode", ["workers", "managed"])
+def test_nothing_starts_on_a_new_node_before_its_prolog_has_passed(site, mode):
+    site.up(
+        nodes=1, cpus=1, terms=hooks(site, prolog="test $SLURMD_NODENAME = n1 || { mkfifo gate; cat gate; touch ok; }")
+    )
+    _, first = site.start(f"-N 1-2 --elastic={mode}")
+    site.run("up", "--nodes", 2)
+    until((site.work / "gate").exists)
+    first.begin(f"me().start_worker(1, {site.puppet})" if mode == "managed" else "1")
+    site.run("up", "--restart")
+    assert not [
+        each
+        for each in psutil.process_iter(["environ"])
+        if {"SUPPLE_RANK": "1", "SUPPLE_HOME": str(site.home)}.items() <= (each.info["environ"] or {}).items()
+    ]
+    (site.work / "gate").write_text("")
+    assert (site.arrival()("os.path.exists('ok')"), first.result()) == (True, 1)
+
+
+def test_one_failed_prolog_does_not_fail_a_parallel_job(site):
+    site.up(nodes=3, cpus=1, terms=hooks(site, prolog="test $SLURMD_NODENAME != n2"))
+    assert sorted(site.out("run", "--each", "-n", 2, "--", "printenv", "SLURMD_NODENAME").split()) == ["n1", "n3"]
 
 
 def test_a_failed_prolog_drains_its_node_and_the_job_runs_on_another(site):

@@ -7,7 +7,7 @@ from itertools import pairwise
 from types import SimpleNamespace as Bag
 
 import pytest
-from harness import PATIENCE, alive, kill
+from harness import PATIENCE, alive, kill, until
 
 from supple.agent.streams import CHUNK_BYTES, Lines
 
@@ -130,3 +130,31 @@ def test_a_job_whose_reader_has_stalled_can_be_cancelled_and_loses_none_of_its_o
 def test_output_that_cannot_be_written_fails_the_job(cluster):
     id = cluster.submit("--label -o /dev/full", "echo", "x")
     assert cluster.wait(id)["reason"] == f"cannot write its output: {os.strerror(28)} (on n1)"
+
+
+@pytest.mark.parametrize("agent_dies", [False, True])
+def test_output_that_outlasts_its_job_survives_the_controller_or_is_said_to_be_lost(cluster, agent_dies):
+    (cluster.work / "sitecustomize.py").write_text("import supple.cli.forwarded as it; it.RESEND_SECONDS = 0")
+    cluster.env |= {"PYTHONPATH": str(cluster.work)} if agent_dies else {}
+    run = cluster.spawn("run", "--", "sh", "-c", "seq 200000; touch done; exec sleep 600")
+    until((cluster.work / "done").exists)
+    cluster.run("cancel", 1)
+    cluster.wait(1)
+    for pid in [cluster.agent()] * agent_dies + [cluster.controller()]:
+        kill(pid)
+    cluster.run("up")
+    out, err = run.communicate(timeout=PATIENCE)
+    assert (out.endswith("\n200000\n"), "output of job 1 was lost" in err) == (not agent_dies, agent_dies)
+
+
+def test_a_slow_reader_keeps_its_job_across_a_restart_of_the_controller(site):
+    run = site.up(lease_seconds=8).spawn("run", "--", "yes")
+    run.stdout.readline()
+    site.run("up", "--restart")
+    orphan = site.spawn("run", "--", "yes")  # its end shows that a whole lease has passed
+    orphan.stdout.readline()
+    orphan.kill()
+    orphan.communicate()
+    assert (site.wait(2)["state"], site.show(1)["state"]) == ("cancelled", "running")
+    run.kill()
+    run.communicate()

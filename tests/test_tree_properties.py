@@ -10,7 +10,7 @@ import pytest
 from supple.agent import uplink
 from supple.protocol import frames
 from supple.protocol.branch import Branch
-from supple.protocol.orders import Enforced, Health, Launch, Needs, Rules, Stop
+from supple.protocol.orders import Enforced, Files, Health, Launch, Needs, Rules, Stop
 from supple.protocol.settings import Hooks
 
 LEASE = 20.0
@@ -133,7 +133,25 @@ class Root(Host):
 
     def launch(self, script):
         digest = script[:8]
-        common = Launch(1, "", [], digest, b"", b"", b"", 0, b"", 0, Needs(1, 0, 0, 0), 0, *[False] * 3, 0, 0, False)
+        common = Launch(
+            1,
+            "",
+            [],
+            digest,
+            b"",
+            b"",
+            b"",
+            0,
+            b"",
+            0,
+            Needs(1, 0, 0, 0),
+            0,
+            *[False] * 3,
+            0,
+            0,
+            False,
+            Files(b"", b"", []),
+        )
         orders = dict.fromkeys(self.tickets.values(), frames.packed([Stop((1, 1), 0, 0)]))
         self.branch.deliver(frames.Delivery(orders, frames.packed(common), [digest], True), {digest: script})
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE, until
+from harness import PATIENCE, ROOT, until
 from hosts import GROUPS, USERS
 
 pytestmark = pytest.mark.hosts
@@ -174,3 +174,14 @@ def test_a_user_s_waiting_job_is_never_run_as_root(network):
     id = ann.submit("", "id", "-un")
     network.up(nodes=1, multi_user=False).run("wait", id)
     assert (ann.output(id), site.json("status")["multi_user"]) == ("ann\n", False)
+
+
+@pytest.mark.parametrize("abuse", ["long_names", "many_sizes", "deep_call", "unread_answers", "endless_calls"])
+def test_one_user_cannot_bring_the_daemons_down(users, abuse):
+    ann, bob, _ = users
+    _, program = ann.start()
+    before = ann.controller(), ann.agent()
+    assert shell(bob, f"{sys.executable} {ROOT}/tests/abuses.py {abuse}") == "refused\n"
+    assert (ann.out("run", "--", "echo", "x"), (ann.controller(), ann.agent()), program("1")) == ("x\n", before, 1)
+    assert "down" not in ann.log()
+    ann.run("queue", "--all")

@@ -16,6 +16,7 @@ from supple.protocol.daemon import lock_directory, run_daemon
 from supple.protocol.frames import DOWNS, Endpoint
 from supple.protocol.home import PASSABLE, Address, Home
 from supple.protocol.hub import Link
+from supple.protocol.orders import LEASE_SHARE
 from supple.protocol.settings import stored_settings
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ def _prepare(home: Home, name: str) -> Callable[[], None]:
         os.chmod(directory, PASSABLE)  # jobs read their scripts there
     found = hardware.discover(settings.cpus, settings.gpus, names.index(name), len(names))
     node = Node(name, found, directory, home.path, len(names), address.socket)
-    return Local(home, address, node, settings.lease_seconds * 0.9).serve
+    return Local(home, address, node, settings.lease_seconds * LEASE_SHARE).serve
 
 
 def main(path: str, name: str) -> None:

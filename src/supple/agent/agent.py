@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from math import inf
 
@@ -11,9 +12,11 @@ from supple.agent.keepers import Keepers
 from supple.agent.node import Node
 from supple.agent.tenants import Tenants
 from supple.protocol.orders import (
+    PROLOG,
     Enforced,
     Forget,
     Health,
+    Hook,
     Key,
     Launch,
     Leave,
@@ -31,6 +34,7 @@ from supple.protocol.orders import (
 
 log = logging.getLogger(__name__)
 
+KEEP_OUTPUT_SECONDS = 3600.0
 NO_JOB = 0  # in the key of a health check
 
 
@@ -44,15 +48,15 @@ class Agent:
         self._node, self._keepers, self._tenants, self._tell = node, keepers, tenants, tell
         self._variables = os.fsencode(f"SUPPLE_HOME={node.home}\0SLURMD_NODENAME={node.name}")
         self._check_at = 0.0
+        self._left_over: deque[tuple[float, Key]] = deque()
 
     def obey(self, order: Order, launch: Launch | None, blobs: Mapping[bytes, bytes]) -> None:
         if isinstance(order, Place) and launch:
             self._place(order, launch, blobs)
+        elif isinstance(order, Hook):
+            self._hook(order)
         elif isinstance(order, Forget):
-            if order.key in self.reports and self.reports[order.key].ended:
-                del self.reports[order.key]
-                self.untaken.pop(order.key, None)
-                self._keepers.forget(order.key, order.tidy)
+            self._forget(order)
         elif isinstance(order, Stop):
             self._keepers.tell(order)
         elif isinstance(order, Taken) and order.key in self.untaken:
@@ -83,7 +87,8 @@ class Agent:
             return inf
         if now >= self._check_at:
             self._check_at = inf
-            self._start(Check((NO_JOB, time.time_ns()), self.rules.hooks, self._variables))
+            hooks, key = self.rules.hooks, (NO_JOB, time.time_ns())
+            self._start(Check(key, "health check", hooks.health, hooks.timeout_seconds, self._variables))
         return self._check_at
 
     def _follow(self, rules: Rules) -> None:
@@ -93,6 +98,25 @@ class Agent:
             self._check_at = 0.0
         self.rules = rules
         self._tell(Enforced(self._tenants.follow(rules)))
+
+    def _hook(self, hook: Hook) -> None:
+        if self.rules and hook.key not in self.reports:
+            hooks, self.reports[hook.key] = self.rules.hooks, Report(hook.key)
+            line, variables = hooks.prolog if hook.name == PROLOG else hooks.epilog, [hook.variables, self._variables]
+            self._start(Check(hook.key, hook.name, line, hooks.timeout_seconds, b"\0".join(variables)))
+
+    def _forget(self, order: Forget) -> None:
+        """Output that is yet to be taken is kept for a while longer."""
+        key, now = order.key, time.monotonic()
+        if key in self.reports and self.reports[key].ended:
+            del self.reports[key]
+            self._keepers.forget(key, order.tidy)
+            if self.untaken.get(key):
+                self._left_over.append((now, key))
+            else:
+                self.untaken.pop(key, None)
+        while self._left_over and now - self._left_over[0][0] > KEEP_OUTPUT_SECONDS:
+            del self.untaken[self._left_over.popleft()[1]]
 
     def _checked(self, report: Report) -> None:
         if report.ended:
@@ -119,7 +143,7 @@ class Agent:
             key, variables = (launch.job, task.serial), self._task_variables(place, task)
             self.reports[key] = Report(key)
             limits = self._tenants.cpus(key), self._tenants.confinement(launch.job)
-            self._start(Start(key, launch, task, script, environment, variables, *limits, rules.hooks, patience))
+            self._start(Start(key, launch, task, script, environment, variables, *limits, patience))
 
     def _task_variables(self, place: Place, task: Task) -> bytes:
         return (

@@ -67,7 +67,7 @@ class Clients:
         assert channel.user is not None
         number = self._numbers.setdefault(channel, next(self._serials))
         self._asking[number] = channel
-        self._tell(Request(number, "" if channel.user == os.geteuid() else user_name(channel.user), call))
+        self._tell(Request(number, "" if channel.user == os.geteuid() else user_name(channel.user), bytes(call)))
 
     def _drop(self, channel: Channel) -> None:
         self._hub.close(channel)

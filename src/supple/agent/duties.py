@@ -4,7 +4,6 @@ import msgspec
 
 from supple.agent.cgroups import Confinement
 from supple.protocol.orders import Key, Launch, Leave, Order, Stop, Taken, Task
-from supple.protocol.settings import Hooks
 
 
 class Start(Order):
@@ -16,15 +15,16 @@ class Start(Order):
     variables: bytes  # of the task and its node
     cpus: list[int]  # empty if it is not bound
     confinement: Confinement | None
-    hooks: Hooks
     patience: float  # it outlives its agent for this long
 
 
 class Check(Order):
-    """Run the health check."""
+    """Run one of the site's hooks."""
 
     key: Key
-    hooks: Hooks
+    name: str
+    line: str
+    seconds: float
     variables: bytes
 
 

@@ -1,6 +1,5 @@
 """Runs the site's prolog, epilog and health check, in a keeper."""
 
-import fcntl
 import os
 import signal
 import sys
@@ -14,7 +13,6 @@ from supple.formats.text import last_line
 
 Pause = Callable[[float], object]  # waits that long at most, and keeps the keeper answering
 
-GATE_SECONDS = 0.02
 PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -54,34 +52,3 @@ def _wait(pid: int, deadline: float, pause: Pause) -> int | None:
         if late or status is not None:
             processes.signal_all(processes.descendants(), signal.SIGKILL)
         pause(0.1 if late or status is not None else deadline - time.monotonic())
-
-
-class Tenancy:
-    """Tells the first of a job's launches on a node, and the last, by locks that go with a keeper if it dies.
-
-    Each job has two bytes of one file: a gate that one keeper passes at a time, and one that all its keepers share.
-    """
-
-    def __init__(self, directory: str, job: int, pause: Pause) -> None:
-        self._file = os.open(f"{directory}/hooks", os.O_RDWR | os.O_CREAT, 0o600)
-        self._gate, self._shared, self._pause = 2 * job, 2 * job + 1, pause
-
-    def is_alone(self) -> bool:
-        """Shuts the gate, until `stay` or `close`."""
-        while not self._take(self._gate):
-            self._pause(GATE_SECONDS)
-        return self._take(self._shared)
-
-    def stay(self) -> None:
-        fcntl.lockf(self._file, fcntl.LOCK_SH, 1, self._shared)
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, self._gate)
-
-    def close(self) -> None:
-        os.close(self._file)
-
-    def _take(self, byte: int) -> bool:
-        try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True

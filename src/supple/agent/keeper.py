@@ -10,14 +10,14 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from math import inf
 
 import msgspec
 
 from supple.agent import cgroups, processes
 from supple.agent.duties import DUTIES, Bind, Check, Start, Tidy
-from supple.agent.hooks import Tenancy, run_hook
+from supple.agent.hooks import run_hook
 from supple.agent.lease import Lease
 from supple.agent.node import Node
 from supple.agent.program import Program
@@ -90,32 +90,15 @@ class Keeper:
                 Channel(sock, DUTIES).send(self._report)
 
     def _keep(self, start: Start) -> None:
-        report, self._launch, hooks = self._begin(start.key), start.launch, start.hooks
-        if hooks.prolog or hooks.epilog:
-            with closing(Tenancy(self._node.directory, start.key[0], self._wait)) as tenancy:
-                if tenancy.is_alone() and self._hook("prolog", hooks.prolog, start, report):
-                    report.error, report.fatal, report.lost = report.drain, True, True
-                else:
-                    tenancy.stay()
-                    self._run(start, report)
-                if tenancy.is_alone():
-                    self._hook("epilog", hooks.epilog, start, report)
-        else:
-            self._run(start, report)
+        report, self._launch = self._begin(start.key), start.launch
+        self._run(start, report)
         self._end(report)
 
     def _check(self, check: Check) -> None:
-        report, hooks = self._begin(check.key), check.hooks
-        environment = variables(check.variables + b"\0" + self._files.marker)
-        report.error = run_hook("health check", hooks.health, environment, hooks.timeout_seconds, self._wait)
+        report, environment = self._begin(check.key), variables(check.variables + b"\0" + self._files.marker)
+        report.error = run_hook(check.name, check.line, environment, check.seconds, self._wait)
+        report.exit_code = int(bool(report.error))
         self._end(report)
-
-    def _hook(self, name: str, line: str, start: Start, report: Report) -> bool:
-        """Returns whether it failed."""
-        environment = variables(b"\0".join([start.launch.variables, start.variables, self._files.marker]))
-        problem = line and run_hook(name, line, environment, start.hooks.timeout_seconds, self._wait)
-        report.drain = report.drain or problem
-        return bool(problem)
 
     def _begin(self, key: Key) -> Report:
         self._report = Report(key)
@@ -132,13 +115,10 @@ class Keeper:
         if any(isinstance(order, Stop) and order.key == start.key for order in self._orders):
             report.stopped = True
             return
-        if start.launch.fenced and self._lease.left() <= 0:
-            report.error, report.fatal, report.lost = CUT_OFF, True, True
-            return
         child, oom_file = Child(), start.confinement.oom_file if start.confinement else ""
         kills = cgroups.oom_kills(oom_file) if oom_file else 0
         try:
-            spawn(start, child, self._files.script, self._files.marker)
+            spawn(start, child, self._files.script, self._files.marker, lambda: self._check_lease(start, report))
         except LaunchError as error:
             self._note_start(start, report, error)
         else:
@@ -152,6 +132,11 @@ class Keeper:
             report.exit_code = 1
         if self._forwarder:
             self._hand_over(self._forwarder, start, report)
+
+    def _check_lease(self, start: Start, report: Report) -> None:
+        if start.launch.fenced and self._lease.left() <= 0:
+            report.lost = True
+            raise LaunchError(CUT_OFF)
 
     def _note_start(self, start: Start, report: Report, error: LaunchError | None) -> None:
         if error:
@@ -192,7 +177,7 @@ class Keeper:
             if not forwarder.untaken or (seconds := self._patience_left(start)) <= 0:
                 break
             self._wait(seconds)
-        self._forwarder = None
+        report.untaken, self._forwarder = forwarder.untaken[-1].number if forwarder.untaken else 0, None
 
     def _take_orders(self, key: Key) -> list[Order]:
         orders, self._orders = [order for order in self._orders if getattr(order, "key", None) == key], []

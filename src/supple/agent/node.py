@@ -23,4 +23,4 @@ def identity(directory: str) -> str:
     with suppress(FileExistsError):
         os.symlink(os.urandom(8).hex(), f"{directory}/identity")
     with open("/proc/sys/kernel/random/boot_id") as boot:
-        return f"{this_host()} {boot.read().strip()} {os.readlink(f'{directory}/identity')}"
+        return f"{this_host()} {boot.read().strip()}/{os.readlink(f'{directory}/identity')}"

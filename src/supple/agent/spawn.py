@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import NoReturn
@@ -43,8 +43,11 @@ class Child:
         return LaunchError(readable(said[1:]), said[0]) if said else None
 
 
-def spawn(start: Start, child: Child, script_path: str, marker: bytes) -> None:
-    """The program leads a session of its own, with no terminal and no input."""
+def spawn(start: Start, child: Child, script_path: str, marker: bytes, check_lease: Callable[[], None]) -> None:
+    """The program leads a session of its own, with no terminal and no input.
+
+    Any step on a network file system may hang until another node has the job, so the lease is checked after each.
+    """
     launch, user = start.launch, user_of(start.launch)
     checkpoints = checkpoint_directory(launch, user)
     own = b"\0".join([launch.variables, start.variables, b"SUPPLE_CHECKPOINT_DIR=" + checkpoints, marker])
@@ -57,7 +60,8 @@ def spawn(start: Start, child: Child, script_path: str, marker: bytes) -> None:
                 os.chdir(launch.workdir)
             with suppress(OSError, ValueError):  # most jobs never use it, and one that does will say so
                 _make_directory(checkpoints)
-            descriptors, copied = _open_streams(start, child, opened)
+            descriptors, copied = _open_streams(start, child, opened, check_lease)
+        check_lease()
         with _doing("run", command[0]):
             if copied:
                 child.scribe = start_scribe(start, copied, user)
@@ -177,35 +181,41 @@ def _make_directory(path: bytes) -> None:
         os.makedirs(path, 0o700, exist_ok=True)
 
 
-def _open_streams(start: Start, child: Child, opened: ExitStack) -> tuple[list[int], dict[int, int]]:
+def _open_streams(
+    start: Start, child: Child, opened: ExitStack, check_lease: Callable[[], None]
+) -> tuple[list[int], dict[int, int]]:
     """The program's output and error descriptors, and the pipes that a scribe must copy to files."""
-    files, launch = start.task.files, start.launch
+    files, launch = start.task.files or start.launch.files, start.launch
     descriptors: list[int] = []
     copied: dict[int, int] = {}
     for stream, path in enumerate((files.output, files.error), 1):
         with _doing("write to", path or b"a pipe"):
             if not path:
                 source, descriptor = os.pipe()
+                opened.callback(os.close, descriptor)
                 os.set_blocking(source, False)
                 child.forwarded[source] = stream
             elif stream == 2 and path == files.output:
                 descriptors.append(descriptors[0])
                 break
             else:
-                descriptor = _open_output(path, path in files.truncate)
-                if launch.label or (launch.spans and stat.S_ISREG(os.fstat(descriptor).st_mode)):
-                    opened.callback(os.close, file := descriptor)
-                    source, descriptor = os.pipe()
+                opened.callback(os.close, descriptor := _open_output(path))
+                regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+                if regular and path in files.truncate:
+                    check_lease()
+                    os.ftruncate(descriptor, 0)
+                if launch.label or (launch.spans and regular):
+                    file, (source, descriptor) = descriptor, os.pipe()
                     opened.callback(os.close, source)
+                    opened.callback(os.close, descriptor)
                     copied[source] = file
-        opened.callback(os.close, descriptor)
         descriptors.append(descriptor)
     return descriptors, copied
 
 
-def _open_output(path: bytes, truncate: bool) -> int:
+def _open_output(path: bytes) -> int:
     # Copies of a job share the file, so each appends. A pipe with no reader must not hang the keeper.
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY | (os.O_TRUNC if truncate else 0)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
     try:
         descriptor = os.open(path, flags, 0o666)
     except FileNotFoundError:

@@ -13,6 +13,7 @@ from supple.agent.users import User, become
 from supple.protocol.orders import Output
 
 CHUNK_BYTES = 1 << 16
+OVERHEAD_BYTES = 64
 
 
 class Lines:
@@ -49,12 +50,12 @@ class Forwarder:
         self.untaken: list[Output] = []
         self._key, self._window = start.key, start.launch.window
         self._pipes = {pipe: (stream, Lines(start)) for pipe, stream in pipes.items()}
-        self._count = 0
+        self._count = self._bytes = 0
 
     @property
     def wanted(self) -> list[int]:
         """The pipes to read. While the window is full there are none, and the program waits."""
-        return list(self._pipes) if sum(len(chunk.data) + 64 for chunk in self.untaken) < self._window else []
+        return list(self._pipes) if self._bytes < self._window else []
 
     def read(self, pipe: int) -> list[Output]:
         try:
@@ -67,7 +68,7 @@ class Forwarder:
             del self._pipes[pipe]
         if not (text := lines.take(data)):
             return []
-        self._count += 1
+        self._count, self._bytes = self._count + 1, self._bytes + len(text) + OVERHEAD_BYTES
         self.untaken.append(Output(self._key, self._count, stream, text))
         return self.untaken[-1:]
 
@@ -83,6 +84,7 @@ class Forwarder:
 
     def take(self, number: int) -> None:
         self.untaken = [chunk for chunk in self.untaken if chunk.number > number]
+        self._bytes = sum(len(chunk.data) + OVERHEAD_BYTES for chunk in self.untaken)
 
 
 def start_scribe(start: Start, files: dict[int, int], user: User | None) -> int:

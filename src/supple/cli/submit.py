@@ -86,6 +86,8 @@ def _attend(cluster: Cluster, job: Job, submission: calls.Submit, interrupts: _I
             look_at = time.monotonic() + LOOK_SECONDS
             with suppress(SuppleError):
                 cluster.revive()
+                if isinstance(copier, Forwarded):
+                    copier.attend()
                 if not explained and (why := job.why()).state == "pending":
                     say(f"job {job.id} is waiting. {why.message} {why.advice}".strip())
                 explained = True

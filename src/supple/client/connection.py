@@ -12,7 +12,7 @@ import msgspec
 
 from supple.core.errors import ClosingError, StoreError, SuppleError, UsageError
 from supple.protocol import calls
-from supple.protocol.channel import Channel, dial
+from supple.protocol.channel import UNREADABLE, Channel, dial
 from supple.protocol.home import Address, Home
 
 T = TypeVar("T")
@@ -59,7 +59,9 @@ class Connection:
             raise
         self._idle.append(channel)
         if reply.status:
-            raise _ERRORS[reply.status](os.fsdecode(msgspec.msgpack.decode(reply.value)))
+            message = os.fsdecode(msgspec.msgpack.decode(reply.value))
+            hint = "; after an upgrade, `supple up` restarts the daemons" * message.startswith(UNREADABLE)
+            raise _ERRORS[reply.status](message + hint)
         return msgspec.msgpack.decode(reply.value, type=kind)
 
     def call_patiently(

@@ -69,7 +69,7 @@ class Agents:
             else:
                 known = self._ledger.nodes.get(hello.name)
                 if self._admit(ticket, hello, now) and hello.hardware.cpus:
-                    arrived[hello.name] = hello, known.identity if known else ""
+                    arrived[hello.name] = hello, arrived.get(hello.name, (hello, known.identity if known else ""))[1]
         for names, state in ((gone, "down"), (list(arrived), "up")):
             if names:
                 log.info("%s: %s", state, compress(names))
@@ -93,7 +93,7 @@ class Agents:
         answers, ended, self._answers, self._ended = self._answers, self._ended, {}, []
         custom, entries = bool(self._settings.checkpoints or self._settings.multi_user), self._ledger.entries
         for presence, report in ended:
-            tidy = (presence.joined or custom) and report.key[0] not in entries
+            tidy = (presence.hello.joined or custom) and report.key[0] not in entries
             answers.setdefault(presence.ticket, []).append(Forget(report.key, tidy))
         return answers
 
@@ -124,7 +124,7 @@ class Agents:
             raise UsageError("this cluster has many users, so its agents must run as root")
         if self._links.is_stale(ticket, hello):
             raise UsageError("it has joined again since")
-        taken = hello.name in self._local or (present and present.identity != hello.identity)
+        taken = hello.name in self._local or (present and present.hello.identity != hello.identity)
         if taken and hello.joined and hello.hardware.cpus:
             raise UsageError(f"the cluster already has a node named {hello.name}; give this one another --name")
 
@@ -135,11 +135,12 @@ class Agents:
         for entry, serial, process in supervisor.launches_on(arrived.keys()):
             key, (hello, identity) = (entry.job.number, serial), arrived[process.node]
             if (process.node, key) in reported:
-                entry.shared = None  # it may have missed a resize
+                if entry.shared:  # the node may have missed a resize
+                    entry.shared.pop(self._ledger.state.machine.nodes[process.node], None)
                 self._ledger.to_supervise[entry.job.number] = entry
                 if process.signal:
                     supervisor.order_stop(key, process, now)
-            elif identity != hello.identity:
+            elif identity.split()[-1:] != hello.identity.split()[-1:]:  # an earlier release left the host out
                 loss = "its node was restarted, so how it ended is not known"
                 lost = _has_rebooted(identity, hello.identity)
                 supervisor.observe(Report(key, ended=now, error=loss, fatal=True, lost=lost), now)
@@ -147,6 +148,7 @@ class Agents:
                 supervisor.observe(Report(key, ended=now, stopped=True), now)
             else:
                 missed.setdefault(entry, []).append(serial)
+        supervisor.stays.repeat(arrived.keys())
         for entry, serials in missed.items():
             supervisor.order_launch(entry, serials, now)
         for name, (hello, _) in arrived.items():
@@ -158,9 +160,9 @@ class Agents:
             times = {name: time + presence.behind for name in ("started", "ended") if (time := getattr(report, name))}
             report = replace(report, **times)
         known = self._supervisor.observe(report, now, presence.name)
-        if report.drain and (node := self._ledger.state.machine.nodes.get(presence.name)) and node.drained is None:
-            log.warning("draining %s: %s", node.name, printable(report.drain))
-            self._inventory.drain([node.name], report.drain, now)
+        if known and report.key[1] < 0 and report.error and self._ledger.nodes[presence.name].drained is None:
+            log.warning("draining %s: %s", presence.name, printable(report.error))
+            self._inventory.drain([presence.name], report.error, now)
         if report.ended:
             self._ended.append((presence, report))
         elif not known:
@@ -169,5 +171,5 @@ class Agents:
 
 def _has_rebooted(old: str, new: str) -> bool:
     """The same host with another boot id, which is the one proof that nothing of the old runs any more."""
-    before, after = old.split()[:2], new.split()[:2]
+    before, after = old.partition("/")[0].split(), new.partition("/")[0].split()
     return before[:1] == after[:1] and before != after

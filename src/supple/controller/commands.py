@@ -12,7 +12,7 @@ from supple.controller.mail import recipients
 from supple.controller.records import Entry, Mark, Process, Work, habit_of
 from supple.controller.supervisor import Supervisor
 from supple.core import events
-from supple.core.errors import SuppleError, UsageError
+from supple.core.errors import StoreError, SuppleError, UsageError
 from supple.core.job import Array, Job, Run
 from supple.core.request import request_for
 from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, SINGLETON, WORKERS
@@ -117,6 +117,8 @@ class Commands:
             return [(SINGLETON, job) for job in self._namesakes(call.program.name, user)]
         if kind not in DEPENDENCY_KINDS:
             raise UsageError(f"there is no dependency of the kind {kind!r}")
+        if (other := self._ledger.find(id).job).user != user and other.index is not None and other.waiting:
+            raise UsageError(f"task {id} is another user's and has not started; depend on its whole array")
         return [(kind, self._ledger.find_own(id, now).job)]
 
     def _namesakes(self, name: bytes, user: str) -> Iterator[Job]:
@@ -139,13 +141,15 @@ class Commands:
         entry, run = self._running(call.id)
         if entry.job.request.mode in (WORKERS, RESTART):
             raise UsageError(f"Supple starts the processes of a job in {entry.job.request.mode} mode; use managed")
-        if not call.command or sum(map(len, call.command)) > calls.MAX_COMMAND_BYTES:
+        if not call.command or len(b"\0".join(call.command)) > calls.MAX_COMMAND_BYTES:
             raise UsageError(f"a worker needs a command, of at most {calls.MAX_COMMAND_BYTES} bytes")
         if entry.work.worker_tokens.get(call.rank) == call.token:
             return True
         node = run.allocation.ranks(run.target).get(call.rank)
         if node is None or run.ending:
             return False
+        if node.name in self._supervisor.stays.prepare(entry, run):
+            raise StoreError(f"the prolog has yet to end on {node.name}")
         entry.work.worker_tokens[call.rank] = call.token
         if not any(process.command and process.rank == call.rank for process in entry.work.processes.values()):
             entry.work.exits.pop(call.rank, None)

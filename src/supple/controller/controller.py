@@ -55,7 +55,7 @@ class Controller:
         self.stopped = False
         self._store, self._settings, self._launches, self._board = store, settings, launches, board
         self._links = Links()
-        self._readers = Readers(self._links, board.order)
+        self._readers = Readers(board.order)
         self._checks = Checks(board.errands)
         self._waiting = Waiting()
         self._gathering = Gathering()
@@ -108,8 +108,8 @@ class Controller:
                 questions.pop(sender, None)
                 self._waiting.remove(sender)
                 self._readers.hang_up(sender, now)
-            elif isinstance(message, Output):
-                questions.update(self._waiting.wake(self._readers.add(self.ledger, message, now)))
+            elif isinstance(message, Output) and isinstance(sender, int):
+                questions.update(self._waiting.wake(self._readers.add(self.ledger, sender, message, now)))
             else:
                 letters.append(letter)
                 if isinstance(message, Checked):
@@ -119,7 +119,7 @@ class Controller:
     def _load(self, now: float) -> None:
         settings = self._settings
         ledger = self.ledger = Ledger(self._store, settings.terms, self._launches.user, now)
-        self._supervisor = Supervisor(ledger, self._launches)
+        self._supervisor = Supervisor(ledger, self._launches, settings.hooks)
         self._inventory = Inventory(ledger, self._links, settings)
         self._agents = Agents(ledger, self._supervisor, self._inventory, self._links, settings, self._rules())
         self._commands = Commands(ledger, self._supervisor, self._inventory, settings)
@@ -174,14 +174,13 @@ class Controller:
 
     def _announce(self, replies: Replies, changed: dict[int, Entry], now: float) -> None:
         """Speak, now that it is all on disk."""
-        board, posts = self._board, self._supervisor.outbox.posts
+        board = self._board
         self._retry_at, self._questions.problem = inf, ""
         self._clear_checkpoints(changed)
         if answers := self._agents.take_answers():
             board.deliver(Delivery({ticket: packed(orders) for ticket, orders in answers.items()}), {})
-        for post in posts:
-            board.deliver(post.delivery(self._links.tickets), post.blobs)
-        posts.clear()
+        for delivery, blobs in self._supervisor.outbox.empty(self._links.tickets):
+            board.deliver(delivery, blobs)
         for caller, value in replies:
             if caller:
                 board.reply(caller, value)
@@ -195,9 +194,7 @@ class Controller:
         """Those in the state directory. Keepers see to the others."""
         ours = {number: entry for number, entry in changed.items() if not entry.work.checkpoints and entry.job.sizes}
         if ended := [self._launches.checkpoints(entry) for entry in ours.values() if entry.job.ended is not None]:
-            launches = [
-                post.launch for post in self._supervisor.outbox.posts if post.launch and post.launch.job in ours
-            ]
+            launches = [launch for launch in self._supervisor.outbox.launches if launch.job in ours]
             first = [launch.checkpoints for launch in launches if ours[launch.job].work.launches == 1]
             clear_unused(ended, [] if self.ledger.has_joined else first)
 
@@ -206,7 +203,7 @@ class Controller:
         if self._retry_at == inf:
             log.error("%s", problem, exc_info=not isinstance(error, sqlite3.Error))
         # A cancel takes effect even so: the job may be the very one that is filling the disk.
-        for name, order in self._supervisor.outbox:
+        for name, order in self._supervisor.outbox.others:
             job = self.ledger.state.jobs.get(order.key[0]) if isinstance(order, Stop) else None
             if job and job.run and job.run.ending == CANCELLED and name in self._links.tickets:
                 self._board.order(self._links.tickets[name], order)
@@ -296,7 +293,7 @@ class Controller:
             self.closers = []
         if self.closers is None or self.ledger.state.running:
             return
-        local = [presence.ticket for presence in self._links.agents.values() if not presence.joined]
+        local = [presence.ticket for presence in self._links.agents.values() if not presence.hello.joined]
         if self._leave_by == inf:
             self._leave_by = now + LEAVE_SECONDS
             for ticket in local:

@@ -18,8 +18,7 @@ class Exits:
     def take(self, entry: Entry, run: Run, process: Process, report: Report, now: float) -> None:
         work, mode = entry.work, entry.job.request.mode
         if report.lost:
-            unstarted = bool(report.drain) and not (work.opened or work.processes)
-            self.lose(entry, run, process.node, report.error, now, unstarted)
+            self.lose(entry, run, process.node, report.error, now)
         fatal = report.fatal and not report.lost
         # Tasks that work together may fail as soon as the first has had its signal.
         told = report.stopped or report.lost or bool(work.program.each and process.signal and not run.ending)
@@ -40,7 +39,7 @@ class Exits:
         elif not prompted:
             self._worker_exited(entry, run, process, report, now)
 
-    def lose(self, entry: Entry, run: Run, node: str, reason: str, now: float, unstarted: bool = False) -> None:
+    def lose(self, entry: Entry, run: Run, node: str, reason: str, now: float) -> None:
         """It carries on with the units before that node, or else runs again, or else fails."""
         job, work, kept = entry.job, entry.work, 0
         if run.ending or not any(each.name == node for each in run.allocation.layout(run.target)):
@@ -51,7 +50,7 @@ class Exits:
             kept += block.units
         if job.request.mode and (size := job.request.at_most(kept)):
             self._ledger.apply(events.Shrink(job, size, f"lost node {node}"), now)
-        elif (job.request.spec.restartable or unstarted) and work.losses < MAX_LOSSES:
+        elif (job.request.spec.restartable or work.launches == work.earlier_launches) and work.losses < MAX_LOSSES:
             work.losses += 1
             self._ledger.apply(events.Requeue(job, f"{reason} (on {node})"), now)
         else:

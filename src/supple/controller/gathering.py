@@ -7,6 +7,7 @@ One that is held while its link breaks is dropped, and comes again with the next
 from math import inf
 
 from supple.controller.ledger import Ledger
+from supple.controller.records import Entry
 from supple.controller.switchboard import Letter
 from supple.protocol.orders import Report
 
@@ -31,23 +32,28 @@ class Gathering:
 
     def holds(self, ledger: Ledger, letter: Letter, report: Report, now: float) -> bool:
         number, serial = report.key
-        batch = self._batches.get(number)
+        batch, entry = self._batches.get(number), ledger.entries.get(number)
+        if not (entry and (run := entry.job.run)):
+            return False
+        together = bool(entry.work.program.each or run.ending or (serial < 0 and not entry.work.processes))
         if batch is None:
-            entry = ledger.entries.get(number)
-            run = entry.job.run if entry else None
-            if not (entry and run and len(entry.work.processes) > 1 and (entry.work.program.each or run.ending)):
+            if _launches(entry) <= 1 or not (together or (report.started and not report.ended and entry.work.opened)):
                 return False
             batch = self._batches[number] = Batch(now + GATHER_SECONDS)
         batch.letters.append(letter)
         (batch.ended if report.ended else batch.started).add(serial)
-        if report.ended and not report.stopped and report.exit_code != 0:
-            batch.due = now  # the others are to be stopped
+        if report.ended and not (together and (report.stopped or report.exit_code == 0)):
+            batch.due = now  # something is to be done about it
         return True
 
     def release(self, ledger: Ledger, now: float) -> list[Letter]:
         letters: list[Letter] = []
         for number, batch in list(self._batches.items()):
-            launches = len(entry.work.processes) if (entry := ledger.entries.get(number)) else 0
+            launches = _launches(entry) if (entry := ledger.entries.get(number)) else 0
             if now >= batch.due or max(len(batch.started), len(batch.ended)) >= launches:
                 letters += self._batches.pop(number).letters
         return letters
+
+
+def _launches(entry: Entry) -> int:
+    return len(entry.work.processes) + len(entry.work.hooks)

@@ -1,20 +1,27 @@
 """What a job's tasks are given: once what they have in common, and for each node what is its own."""
 
 import os
+from collections.abc import Iterator
 from itertools import groupby
 from math import inf
+
+from msgspec import Raw
 
 from supple.controller import outputs
 from supple.controller.ledger import Ledger
 from supple.controller.outbox import Post
 from supple.controller.records import Entry, Process
+from supple.core.errors import UsageError
 from supple.core.job import Job, Run
 from supple.core.machine import Node
 from supple.core.spec import MANAGED, WORKERS
 from supple.formats import hostlist
+from supple.protocol.branch import PIECE_BYTES
+from supple.protocol.frames import packed
 from supple.protocol.home import Home
-from supple.protocol.orders import Files, Launch, Needs, Order, Place, Share, Task
+from supple.protocol.orders import Files, Hook, Launch, Needs, Place, Share, Task
 
+MAX_FILE_NAME_BYTES = 64 << 20
 FORWARDED_BYTES = 2 << 20  # of one job's output that may be under way
 LEAST_FORWARDED_BYTES = 32 << 10  # for each task
 
@@ -36,15 +43,14 @@ class Launches:
         spans = (
             (many or request.mode == MANAGED) and request.largest > 1 and request.max_nodes > 1 and ledger.has_joined
         )
+        filer = _Filer(entry)
         launch = Launch(
             job=job.number,
             user=work.run_as,
             command=first.command or program.command,
             script=script,
             environment=work.environment,
-            variables=os.fsencode(
-                "\0".join([f"{name}={value}" for name, value in _variables(entry, run, layout).items()])
-            ),
+            variables=_joined(_variables(entry, run, layout)),
             workdir=program.workdir,
             umask=program.umask,
             checkpoints=self.checkpoints(entry),
@@ -57,9 +63,10 @@ class Launches:
             label=len(str(tasks - 1)) if program.label else 0,
             window=max(FORWARDED_BYTES // tasks, LEAST_FORWARDED_BYTES),
             spans=spans,
+            files=filer.common,
         )
         blobs = {digest: ledger.blob(digest) for digest in (script, work.environment) if digest}
-        return Post(_places(entry, run, serials, layout, per_unit, many), launch, blobs)
+        return Post(_places(entry, run, serials, layout, per_unit, many, filer), launch, blobs)
 
     def checkpoints(self, entry: Entry) -> bytes:
         return (entry.work.checkpoints or self._checkpoints) + entry.job.id.encode()
@@ -79,12 +86,11 @@ def shares(job: Job, run: Run) -> dict[str, Share]:
 
 
 def _places(
-    entry: Entry, run: Run, serials: list[int], layout: dict[str, int], per_unit: int, many: bool
-) -> dict[str, list[Order]]:
+    entry: Entry, run: Run, serials: list[int], layout: dict[str, int], per_unit: int, many: bool, filer: "_Filer"
+) -> dict[str, Raw]:
     job, processes, cpus = entry.job, entry.work.processes, entry.job.request.cpus
     held, positions = shares(job, run), {name: position for position, name in enumerate(layout)}
     nodes = {node.name: node for node in run.allocation.held} if job.request.gpus or job.request.node_gpus else {}
-    filer = _Filer(entry)
     places: dict[str, Place] = {}
     for serial in serials:
         process = processes[serial]
@@ -95,29 +101,49 @@ def _places(
         number, local = rank * per_unit + process.part, place.share.ranks.index(rank) * per_unit + process.part
         gpus = _gpus(job, run, nodes[name], rank if many else None) if nodes else []
         place.tasks.append(Task(serial, rank, number, local, gpus, filer.files(process, place.position, number, local)))
-    return {name: [place] for name, place in places.items()}
+    orders = {name: packed([place]) for name, place in places.items()}
+    if max(map(len, orders.values())) > PIECE_BYTES:
+        raise UsageError(f"its tasks on one node take over {PIECE_BYTES} bytes to describe")
+    return orders
 
 
 class _Filer:
-    """Most jobs' tasks all have the same files, which are then worked out once."""
+    """Works out each task's files. Most jobs' tasks all have the same, which then go with the launch."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry, self._patterns = entry, outputs.patterns(entry)
-        self._common: Files | None = None
+        self._scopes = [outputs.scope(pattern) for pattern in self._patterns]
+        self._alike = self._scopes == [outputs.JOB] * 2
+        self._bytes = 0
+        self.common = Files(b"", b"", [])
+        if self._alike:
+            self.common.output, self.common.error = (outputs.path(entry, each, "", 0, 0) for each in self._patterns)
 
-    def files(self, process: Process, position: int, number: int, local: int) -> Files:
-        if self._common:
-            return self._common
-        entry, program = self._entry, self._entry.work.program
-        paths = [outputs.path(entry, pattern, process.node, position, number) for pattern in self._patterns]
-        if not program.each:
-            return Files(paths[0], paths[1], paths if process.fresh and not program.append else [])
-        scopes = [outputs.scope(pattern) for pattern in self._patterns]
-        if scopes == [outputs.JOB] * 2:
-            self._common = Files(paths[0], paths[1], [])
-        leads = {outputs.JOB: number == 0, outputs.NODE: local == 0, outputs.TASK: True}
+    def files(self, process: Process, position: int, number: int, local: int) -> Files | None:
+        program = self._entry.work.program
         fresh = process.fresh and not program.append
-        return Files(paths[0], paths[1], [path for path, at in zip(paths, scopes, strict=True) if fresh and leads[at]])
+        if self._alike and not (fresh and (number == 0 or not program.each)):
+            return None
+        paths = [outputs.path(self._entry, pattern, process.node, position, number) for pattern in self._patterns]
+        self._bytes += len(paths[0]) + len(paths[1])
+        if self._bytes > MAX_FILE_NAME_BYTES:
+            raise UsageError(f"the names of its tasks' output files take over {MAX_FILE_NAME_BYTES} bytes")
+        leads = {outputs.JOB: number == 0, outputs.NODE: local == 0, outputs.TASK: True}
+        emptied = [path for path, at in zip(paths, self._scopes, strict=True) if leads[at] or not program.each]
+        return Files(paths[0], paths[1], emptied if fresh else [])
+
+
+def hook_orders(entry: Entry, run: Run, hooks: dict[int, tuple[str, str]]) -> Iterator[tuple[str, Hook]]:
+    layout, held = {node.name: units for node, units in run.allocation.held.items()}, shares(entry.job, run)
+    common = _variables(entry, run, layout)
+    del common["SUPPLE_JOB_SECRET"]
+    for serial, (node, name) in hooks.items():
+        gpus = {"CUDA_VISIBLE_DEVICES": ",".join(held[node].gpus) if node in held else ""}
+        yield node, Hook((entry.job.number, serial), name, _joined(common | gpus))
+
+
+def _joined(variables: dict[str, object]) -> bytes:
+    return os.fsencode("\0".join([f"{name}={value}" for name, value in variables.items()]))
 
 
 def _variables(entry: Entry, run: Run, layout: dict[str, int]) -> dict[str, object]:
@@ -131,7 +157,7 @@ def _variables(entry: Entry, run: Run, layout: dict[str, int]) -> dict[str, obje
         "SUPPLE_RESTARTS": entry.work.restarts,
         "SLURM_JOB_ID": job.number,
         "SLURM_JOBID": job.number,
-        "SLURM_JOB_NAME": os.fsdecode(program.name.replace(b"\0", b"")),
+        "SLURM_JOB_NAME": os.fsdecode(program.name),
         "SLURM_JOB_USER": job.user,
         "SLURM_JOB_NODELIST": nodelist,
         "SLURM_NODELIST": nodelist,

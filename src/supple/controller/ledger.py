@@ -24,7 +24,7 @@ from supple.controller.store import Changes, Damaged, Store, digest
 from supple.core import events
 from supple.core.core import Core
 from supple.core.errors import UsageError
-from supple.core.job import CANCELLED, PENDING, RUNNING, Job
+from supple.core.job import CANCELLED, PENDING, RUNNING, Job, Run
 from supple.core.machine import Node
 from supple.core.terms import Terms
 from supple.core.usage import Usage
@@ -83,6 +83,9 @@ class Ledger:
 
     def entry(self, record: JobRecord) -> Entry:
         return to_entry(record, self.owner)
+
+    def running(self) -> list[tuple[Entry, Run]]:
+        return [(self.entries[job.number], job.run) for job in self.state.timeline.times if job.run]
 
     def touch(self, entry: Entry) -> None:
         """Call after changing a running job's work."""
@@ -239,6 +242,8 @@ def _afresh(work: Work) -> Work:
         run_as=work.run_as,
         checkpoints=work.checkpoints,
         losses=work.losses,
+        hooks_run=work.hooks_run,
+        untaken=work.untaken,
     )
 
 

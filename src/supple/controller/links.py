@@ -12,9 +12,7 @@ CLOCKS_AGREE_SECONDS = 10.0  # a smaller difference may be only the time that a 
 
 class Presence:
     def __init__(self, ticket: Ticket, hello: Hello, now: float) -> None:
-        self.ticket, self.name, self.pid, self.identity = ticket, hello.name, hello.pid, hello.identity
-        self.hello = hello
-        self.joined, self.parent, self.health = hello.joined, hello.parent, hello.health
+        self.ticket, self.hello, self.name, self.health = ticket, hello, hello.name, hello.health
         self.enforces: list[str] = []
         behind = now - hello.clock
         self.behind = behind if hello.joined and abs(behind) > CLOCKS_AGREE_SECONDS else 0.0  # its clock, in seconds

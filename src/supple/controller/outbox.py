@@ -2,38 +2,44 @@
 
 from collections.abc import Iterator, Mapping
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
-from supple.protocol.frames import NOTHING, Delivery, Ticket, packed
+from supple.protocol.frames import Delivery, Ticket, packed
 from supple.protocol.orders import Launch, Order
 
 
-class Post:
-    """Orders by node, and the launch that they refer to, if any."""
+class Post(Struct):
+    """A launch, with each node's packed orders."""
 
-    def __init__(self, orders: dict[str, list[Order]], launch: Launch | None, blobs: dict[bytes, bytes]) -> None:
-        self.orders = orders
-        self.launch = launch
-        self.blobs = blobs
-
-    def delivery(self, tickets: Mapping[str, Ticket]) -> Delivery:
-        """A node that is away is left out; its next Hello shows what it has missed."""
-        orders: dict[Ticket, Raw] = {
-            tickets[name]: packed(each) for name, each in self.orders.items() if name in tickets
-        }
-        if self.launch is None:
-            return Delivery(orders, NOTHING)
-        return Delivery(orders, packed(self.launch), list(self.blobs), answered=self.launch.announce)
+    orders: dict[str, Raw]
+    launch: Launch
+    blobs: dict[bytes, bytes]
 
 
 class Outbox:
     def __init__(self) -> None:
-        self.posts: list[Post] = []
+        self.posts: list[Post | dict[str, list[Order]]] = []  # in order; the others by node
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [post.launch for post in self.posts if isinstance(post, Post)]
+
+    @property
+    def others(self) -> list[tuple[str, Order]]:
+        plain = [post for post in self.posts if isinstance(post, dict)]
+        return [(node, order) for post in plain for node, orders in post.items() for order in orders]
 
     def add(self, node: str, order: Order) -> None:
-        if not self.posts or self.posts[-1].launch:
-            self.posts.append(Post({}, None, {}))
-        self.posts[-1].orders.setdefault(node, []).append(order)
+        if not (self.posts and isinstance(last := self.posts[-1], dict)):
+            self.posts.append(last := {})
+        last.setdefault(node, []).append(order)
 
-    def __iter__(self) -> Iterator[tuple[str, Order]]:
-        return ((node, order) for post in self.posts for node, orders in post.orders.items() for order in orders)
+    def empty(self, tickets: Mapping[str, Ticket]) -> Iterator[tuple[Delivery, dict[bytes, bytes]]]:
+        """A node that is away is left out; its next Hello shows what it has missed."""
+        posts, self.posts = self.posts, []
+        for post in posts:
+            if isinstance(post, Post):
+                orders = {tickets[name]: each for name, each in post.orders.items() if name in tickets}
+                yield Delivery(orders, packed(post.launch), list(post.blobs), post.launch.announce), post.blobs
+            else:
+                yield Delivery({tickets[name]: packed(each) for name, each in post.items() if name in tickets}), {}

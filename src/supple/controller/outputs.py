@@ -3,7 +3,9 @@
 import os
 
 from supple.controller.records import Entry
+from supple.core.errors import UsageError
 from supple.formats import filenames
+from supple.protocol.calls import MAX_PATH_BYTES
 
 NOT_A_TASK = 2**32 - 2  # Slurm's value for %a outside an array
 JOB, NODE, TASK = range(3)  # who shares a file
@@ -44,5 +46,9 @@ def path(entry: Entry, pattern: bytes, node: str, position: int, task: int) -> b
             b"t": task,
             b"s": b"batch",
         }
-        return os.path.join(program.workdir, filenames.expand(pattern, fields))
+        pattern = filenames.expand(pattern, fields)
+        if len(pattern) > MAX_PATH_BYTES:
+            raise UsageError(
+                f"the name of its output file takes {len(pattern)} bytes, and the limit is {MAX_PATH_BYTES}"
+            )
     return pattern if pattern.startswith(b"/") or not pattern else os.path.join(program.workdir, pattern)

@@ -25,6 +25,7 @@ from supple.protocol import calls
 from supple.protocol.hardware import NodeParts, Parts
 from supple.protocol.settings import Settings
 
+MAX_FILES = 20_000
 PAGE_JOBS = 2500  # bounds how long one listing holds up everything else
 
 _to_json = msgspec.json.Encoder().encode
@@ -159,6 +160,10 @@ class Questions:
         used = filenames.fields(patterns[0]) | filenames.fields(patterns[1])
         size = max((size for _, size, _ in job.sizes), default=1) * (program.tasks or 1 if program.each else 1)
         hosts = (job.hosts if used & {b"N", b"n"} else job.hosts[:1]) or ("",)
+        if b"t" in used and len(hosts) * size > MAX_FILES:
+            raise UsageError(
+                f"job {job.id} may have over {MAX_FILES} output files; look in {readable(program.workdir)}"
+            )
         places = [(node, at, task) for at, node in enumerate(hosts) for task in range(size if b"t" in used else 1)]
         paths = [[outputs.path(entry, pattern, *place) for pattern in patterns] for place in places]
         return list(dict.fromkeys((output, error) for output, error in paths))
@@ -183,7 +188,7 @@ class Questions:
             node.name,
             _state(node),
             node.total.cpus,
-            presence.pid if presence else None,
+            presence.hello.pid if presence else None,
             node.free.cpus,
             node.total.memory,
             node.free.memory,
@@ -193,7 +198,7 @@ class Questions:
             node.gpu_types,
             sorted(node.features),
             presence.enforces if presence else [],
-            presence.parent or None if presence else None,
+            presence.hello.parent or None if presence else None,
         )
 
     def _parts(self) -> Parts:

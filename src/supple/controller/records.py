@@ -15,6 +15,7 @@ from supple.core.spec import Spec
 from supple.core.usage import Holder, Totals
 from supple.protocol.calls import Program
 from supple.protocol.hardware import Hardware
+from supple.protocol.output import Key
 
 Span = tuple[int, int, int]
 ALL_WAVES = 3
@@ -69,6 +70,10 @@ class Work(Struct, omit_defaults=True, gc=False):
     losses: int = 0  # of nodes, after which it was run again
     locked: bool = False  # an administrator has held it
     mailed: bool = False  # of an array's beginning
+    stays: set[str] = set()  # the nodes on which an epilog is yet to begin
+    hooks: dict[int, tuple[str, str]] = {}  # the node and name of each that is under way, by serial
+    hooks_run: int = 0
+    untaken: list[tuple[Key, int]] = []  # the last chunks of launches that ended before their output was taken
 
 
 class Entry:

@@ -12,18 +12,21 @@ from supple.controller.launch import Launches, shares
 from supple.controller.ledger import Ledger
 from supple.controller.outbox import Outbox
 from supple.controller.records import ALL_WAVES, Entry, Process
-from supple.controller.store import Damaged
+from supple.controller.stays import Stays
 from supple.core import events
+from supple.core.errors import SuppleError
 from supple.core.job import PENDING, TIMEOUT, Run
 from supple.core.spec import MANAGED, RESTART, WORKERS
-from supple.protocol.orders import Key, Report, Stop
+from supple.protocol.orders import PROLOG, Key, Report, Stop
+from supple.protocol.settings import Hooks
 
 log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, ledger: Ledger, launches: Launches) -> None:
+    def __init__(self, ledger: Ledger, launches: Launches, hooks: Hooks) -> None:
         self.outbox = Outbox()
+        self.stays = Stays(ledger, self.outbox, hooks)
         self._ledger = ledger
         self._launches = launches
         self._exits = Exits(ledger)
@@ -40,6 +43,8 @@ class Supervisor:
     def observe(self, report: Report, now: float, node: str | None = None) -> bool:
         """Take in what an agent has seen. False means that no job is known to have this launch on that node."""
         entry = self._ledger.entries.get(report.key[0])
+        if report.key[1] < 0:
+            return bool(entry and entry.job.run and self._observe_hook(entry, entry.job.run, report, node, now))
         process = entry.work.processes.get(report.key[1]) if entry else None
         if entry is None or process is None or node not in (None, process.node) or (run := entry.job.run) is None:
             return False
@@ -49,6 +54,10 @@ class Supervisor:
         if report.ended:
             del work.processes[report.key[1]]
             work.last_exit = max(work.last_exit, min(report.ended, now))
+            if report.untaken:
+                reader = self._ledger.entries[entry.job.array_number or entry.job.number]
+                reader.work.untaken.append((report.key, report.untaken))
+                self._ledger.changed[reader.job.number] = reader
             self._exits.take(entry, run, process, report, now)
         elif report.started and work.program.each:
             process.started = True
@@ -58,17 +67,17 @@ class Supervisor:
 
     def give_up(self, nodes: set[str], reason: str, now: float) -> None:
         """Their leases have run out, so whatever may be run again has been killed there."""
-        for job in list(self._ledger.state.timeline.times):
-            if job.run and (lost := next((node for node in job.run.allocation.held if node.name in nodes), None)):
-                self._exits.lose(self._ledger.entries[job.number], job.run, lost.name, reason, now)
+        self.stays.give_up(nodes)
+        for entry, run in self._ledger.running():
+            if lost := next((node for node in run.allocation.held if node.name in nodes), None):
+                self._exits.lose(entry, run, lost.name, reason, now)
         for entry, serial, _ in self.launches_on(nodes):
             self.observe(Report((entry.job.number, serial), ended=now, error=reason, fatal=True, lost=True), now)
 
     def launches_on(self, nodes: Collection[str]) -> list[tuple[Entry, int, Process]]:
-        entries = [self._ledger.entries[job.number] for job in self._ledger.state.timeline.times]
         return [
             (entry, serial, process)
-            for entry in entries
+            for entry, _ in self._ledger.running()
             for serial, process in entry.work.processes.items()
             if process.node in nodes
         ]
@@ -87,7 +96,7 @@ class Supervisor:
             try:
                 self.outbox.posts.append(self._launches.build(self._ledger, entry, run, group))
             except Exception as error:  # it would fail again in every turn, and hold up all other jobs
-                if not isinstance(error, Damaged | sqlite3.DatabaseError):
+                if not isinstance(error, SuppleError | sqlite3.DatabaseError):
                     log.exception("could not build a launch of job %s", entry.job.id)
                 for serial in group:
                     self.observe(Report((entry.job.number, serial), ended=now, error=str(error), fatal=True), now)
@@ -103,39 +112,58 @@ class Supervisor:
         self._ledger.changed[entry.job.number] = entry
         self.order_launch(entry, serials, now)
 
+    def _observe_hook(self, entry: Entry, run: Run, report: Report, node: str | None, now: float) -> bool:
+        work = entry.work
+        where, name = work.hooks.get(report.key[1], ("", ""))
+        if not where or node not in (None, where):
+            return False
+        if report.ended:
+            del work.hooks[report.key[1]]
+            work.last_exit = max(work.last_exit, min(report.ended, now))
+            self._ledger.touch(entry)
+            if report.error and name == PROLOG:
+                self._exits.lose(entry, run, where, report.error, now)
+        return True
+
     def _supervise(self, entry: Entry, run: Run, now: float) -> None:
         job, work = entry.job, entry.work
         if run.ending:
             self._stop(entry, list(work.processes), run.ending in (TIMEOUT, PENDING), now + job.request.grace, now)
-            if not work.processes:
+            if not work.processes and self.stays.leave(entry, run, 0):
                 self._ledger.apply(events.Ended(job, work.last_exit or now), now)
             return
+        unready = self.stays.prepare(entry, run)
         if job.request.mode == WORKERS:
-            self._supervise_workers(entry, run, now)
+            self._supervise_workers(entry, run, unready, now)
         elif job.request.mode == RESTART:
             work.wave = 0 if run.notice else work.wave
-            if self._vacate(entry, run, list(work.processes), now) and (work.program.each or not work.processes):
+            if (
+                self._vacate(entry, run, list(work.processes), now)
+                and not unready
+                and (work.program.each or not work.processes)
+            ):
                 self._run_command(entry, run, now)
         else:
-            self._supervise_single(entry, run, now)
+            self._supervise_single(entry, run, unready, now)
         if len(job.sizes) > 1:
             self._reshare(entry, run)
 
-    def _supervise_workers(self, entry: Entry, run: Run, now: float) -> None:
+    def _supervise_workers(self, entry: Entry, run: Run, unready: Collection[str], now: float) -> None:
         work, staying = entry.work, run.allocation.ranks(run.target)
         departing = [serial for serial, process in work.processes.items() if process.rank not in staying]
         if not self._vacate(entry, run, departing, now):
             return
         running = {process.rank for process in work.processes.values()}
         new = [Process(node.name, rank, fresh=not work.opened) for rank, node in staying.items() if rank not in running]
-        # The first copy empties the output file, so the others wait until it has.
-        if new := new if work.opened else [] if work.processes else new[:1]:
+        if not work.opened:  # the first copy empties the output file, so the others wait until it has
+            new = [] if work.processes or unready else new[:1]
+        if new := [process for process in new if process.node not in unready]:
             self.start(entry, new, now)
 
-    def _supervise_single(self, entry: Entry, run: Run, now: float) -> None:
+    def _supervise_single(self, entry: Entry, run: Run, unready: Collection[str], now: float) -> None:
         """The command runs once. Its departing workers are stopped when it has agreed, or failed to."""
         job, work = entry.job, entry.work
-        if work.launches == work.earlier_launches or work.program.each:
+        if (work.launches == work.earlier_launches or work.program.each) and not unready:
             self._run_command(entry, run, now)
         if run.notice is None:
             return
@@ -172,7 +200,7 @@ class Supervisor:
         if run.notice and departing:
             deadline = now if run.notice.deadline == inf else run.notice.deadline
             self._stop(entry, departing, True, deadline, now)
-        elif run.notice:
+        elif self.stays.leave(entry, run, run.target) and run.notice:
             self._ledger.apply(events.Settled(entry.job), now)
         return run.notice is None
 

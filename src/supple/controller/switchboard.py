@@ -20,7 +20,7 @@ from supple.protocol.daemon import user_name
 from supple.protocol.frames import Delivery, Shape, Ticket, Up, packed
 from supple.protocol.home import Address, Home, set_access
 from supple.protocol.hub import Hub
-from supple.protocol.orders import Answer, Dismiss, Hangup, News, Order, Report, Request
+from supple.protocol.orders import LEASE_SHARE, Answer, Dismiss, Hangup, News, Order, Report, Request
 from supple.protocol.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ _CALL = reduce(or_, calls.Command.__subclasses__() + calls.Question.__subclasses
 MESSAGES = msgspec.msgpack.Decoder(_CALL | Up | Report)
 CALLS = msgspec.msgpack.Decoder(_CALL)
 NEWS = msgspec.msgpack.Decoder(News)
-LEASE_SHARE = 0.9  # an agent's lease is this much of the controller's, which leaves time to kill
 
 
 class Switchboard:

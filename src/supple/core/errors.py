@@ -17,6 +17,6 @@ class ClosingError(SuppleError):
 
 
 class StoreError(SuppleError):
-    """The controller cannot write just now, as on a full disk. Nothing was done."""
+    """It cannot be done just now, as on a full disk or during a prolog. Nothing was done."""
 
     exit_status = 4  # likewise

@@ -17,6 +17,7 @@ DEPENDENCY_KINDS: Final = ("after", "afterok", "afternotok", "afterany")
 SINGLETON: Final = "singleton"  # after a namesake, and after those that it waits for as a singleton
 
 MAX_SIZE: Final = 10_000_000
+MAX_LISTED_SIZES: Final = 1000
 MAX_TASKS: Final = 10_000_000
 MAX_TASK_RANGES: Final = 10_000
 MAX_SCRIPT_BYTES: Final = 4 << 20

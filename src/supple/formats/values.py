@@ -5,10 +5,9 @@ from math import ceil, inf
 from typing import NamedTuple
 
 from supple.core.constraint import constraint_for, is_name
-from supple.core.spec import DEPENDENCY_KINDS, MAX_SIZE, MAX_TASK_RANGES, MAX_TASKS, MODES
+from supple.core.spec import DEPENDENCY_KINDS, MAX_LISTED_SIZES, MAX_SIZE, MAX_TASK_RANGES, MAX_TASKS, MODES
 
 MAX_INDEX = 2**32 - 3  # Slurm writes the next one for "not in an array"
-MAX_LISTED_SIZES = 1000
 MAX_SECONDS = 100 * 365 * 86400
 MAIL_TYPES = ("BEGIN", "END", "FAIL", "REQUEUE", "TIME_LIMIT", "INVALID_DEPEND", "ALL", "ARRAY_TASKS")
 UNSENT_MAIL_TYPES = ("STAGE_OUT", "TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50")

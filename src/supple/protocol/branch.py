@@ -14,6 +14,7 @@ from supple.protocol.channel import Channel
 from supple.protocol.frames import Ticket, packed
 from supple.protocol.hub import Hub, Link
 
+PIECE_BYTES = 8 << 20
 KEPT_BLOBS = 64  # by each child
 KEPT_BLOB_BYTES = 8 << 20
 
@@ -83,7 +84,8 @@ class Branch:
         for child, part in parts.items():
             for digest in delivery.blobs:
                 self._supply(child, digest, blobs[digest])
-            self._put(child, frames.Delivery(part, delivery.launch, delivery.blobs, delivery.answered))
+            for piece in _pieces(part):
+                self._put(child, frames.Delivery(piece, delivery.launch, delivery.blobs, delivery.answered))
             while delivery.blobs and (len(child.blobs) > KEPT_BLOBS or sum(child.blobs.values()) > KEPT_BLOB_BYTES):
                 del child.blobs[oldest := next(iter(child.blobs))]
                 self._put(child, frames.Blob(oldest, None))
@@ -147,3 +149,11 @@ class Branch:
         if child.unsent:
             self._hub.send(child.link, child.unsent)
             child.unsent, child.unsent_bytes = [], 0
+
+
+def _pieces(orders: dict[Ticket, Raw]) -> list[dict[Ticket, Raw]]:
+    """Each small enough for a frame, which nearly always all of them together are."""
+    if len(orders) == 1 or sum(map(len, orders.values())) <= PIECE_BYTES:
+        return [orders]
+    pairs = list(orders.items())
+    return _pieces(dict(pairs[::2])) + _pieces(dict(pairs[1::2]))

@@ -6,6 +6,7 @@ Keepers and jobs that began under an earlier release still speak this, so its ve
 import os
 import socket
 import struct
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from supple.core.errors import SuppleError, UsageError
 VERSION = 1
 MAX_MESSAGE_BYTES = 32 << 20
 HEADER = struct.Struct(">BI")
+UNREADABLE = "a message could not be read"
 CREDENTIALS = struct.Struct("iII")
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -36,6 +38,10 @@ class Channel:
     def unsent(self) -> int:
         return len(self._outgoing)
 
+    @property
+    def buffered(self) -> int:
+        return len(self._incoming) + len(self._outgoing)
+
     def put(self, message: object) -> None:
         body = _encode(message)
         if len(body) > MAX_MESSAGE_BYTES:
@@ -51,6 +57,13 @@ class Channel:
         except BlockingIOError:
             return False
         return True
+
+    def discard(self) -> None:
+        """Drop what is under way. The next read finds the end."""
+        self._incoming.clear()
+        self._outgoing.clear()
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def send(self, message: object) -> None:
         self.put(message)
@@ -85,7 +98,7 @@ def decoded(decoder: "msgspec.msgpack.Decoder[Any]", data: Any) -> Any:
     try:
         return decoder.decode(data)
     except (ValueError, RecursionError, OverflowError) as error:
-        raise ProtocolError(f"a message could not be read: {error}") from error
+        raise ProtocolError(f"{UNREADABLE}: {error}") from error
 
 
 def peer_user(sock: socket.socket) -> int:

@@ -16,6 +16,8 @@ from supple.protocol.channel import MAX_MESSAGE_BYTES, Channel, ProtocolError, p
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 2000  # of each user but the daemon's own
+LARGE_BYTES = 1 << 16
+MAX_BUFFERED_BYTES = 4 * MAX_MESSAGE_BYTES  # for each of them, in buffers over that size
 MAX_REFUSALS_LOGGED = 30  # a minute, so that a stranger cannot fill the disk
 
 
@@ -42,6 +44,7 @@ class Hub:
         self._readers: dict[int, Reader] = {}
         self._unsent: set[Channel] = set()
         self._blocked: set[Channel] = set()
+        self._large: set[Channel] = set()
         self._connections = Counter[int | None]()
         self._refusals = Counter[int]()  # in this minute
 
@@ -73,16 +76,16 @@ class Hub:
             self._connections[link.user] -= 1
             self._unsent.discard(link)
             self._blocked.discard(link)
+            self._large.discard(link)
             link.socket.close()
 
     def send(self, link: Link, message: object) -> None:
         if not isinstance(link, Channel):
             link.put(message)
-        elif link.user not in (None, os.geteuid()) and link.unsent > MAX_MESSAGE_BYTES:
-            link.socket.shutdown(socket.SHUT_RDWR)  # it asks and does not read
         elif link.socket.fileno() >= 0:
             link.put(message)
             self._unsent.add(link)
+            self._charge(link)
 
     def flush(self) -> None:
         for channel in self._unsent:
@@ -126,6 +129,7 @@ class Hub:
     def _read(self, channel: Channel, inbox: Inbox) -> None:
         try:
             inbox += [(channel, message) for message in channel.receive()]
+            self._charge(channel)
         except BlockingIOError:
             pass
         except (OSError, ProtocolError) as error:
@@ -133,6 +137,14 @@ class Hub:
                 self.refuse(channel, str(error))
             self.close(channel)
             inbox.append((channel, None))
+
+    def _charge(self, channel: Channel) -> None:
+        """Another user must not fill the memory with calls that never end, or answers that are never read."""
+        if channel.buffered > LARGE_BYTES and channel.user is not None and channel.user != os.geteuid():
+            self._large = {each for each in self._large if each.buffered > LARGE_BYTES} | {channel}
+            if sum(each.buffered for each in self._large if each.user == channel.user) > MAX_BUFFERED_BYTES:
+                self.log_refusal("a connection", f"user {channel.user} has over {MAX_BUFFERED_BYTES} bytes under way")
+                channel.discard()
 
     def _accept(self, listener: socket.socket, wrap: Callable[[socket.socket], Channel]) -> None:
         try:

@@ -12,6 +12,9 @@ from supple.protocol.output import Key as Key
 from supple.protocol.output import Output as Output
 from supple.protocol.settings import Hooks
 
+PROLOG, EPILOG = "prolog", "epilog"
+LEASE_SHARE = 0.9  # an agent's lease is this much of the controller's, which leaves time to kill
+
 NodeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}\Z")]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 
@@ -21,6 +24,12 @@ class Needs(Struct, array_like=True, gc=False):
     memory: int
     gpus: int
     node_memory: int
+
+
+class Files(Struct, array_like=True, gc=False):
+    output: bytes  # either is empty if it is forwarded
+    error: bytes
+    truncate: list[bytes]  # those of the two to empty first
 
 
 class Launch(Struct, array_like=True, gc=False):
@@ -44,12 +53,7 @@ class Launch(Struct, array_like=True, gc=False):
     label: int  # the width of the task's number before each line; 0 for none
     window: int  # the bytes that a task may forward before they are taken
     spans: bool  # tasks on other hosts may write to the same files
-
-
-class Files(Struct, array_like=True, gc=False):
-    output: bytes  # either is empty if it is forwarded
-    error: bytes
-    truncate: list[bytes]  # those of the two to empty first
+    files: Files
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -58,7 +62,7 @@ class Task(Struct, array_like=True, gc=False):
     number: int  # among the job's tasks
     local: int  # among those on its node
     gpus: list[str]
-    files: Files
+    files: Files | None  # if they are not the launch's
 
 
 class Order(Struct, tag=True, array_like=True, gc=False):
@@ -80,6 +84,14 @@ class Place(Order):
     position: int  # of the node among the job's
     cpus: int
     tasks: list[Task]
+
+
+class Hook(Order):
+    """Run the prolog or the epilog, as a launch."""
+
+    key: Key
+    name: str
+    variables: bytes
 
 
 class Stop(Order):
@@ -131,7 +143,7 @@ class Leave(Order):
     reason: str
 
 
-AnyOrder = Place | Share | Stop | Forget | Taken | Rules | Answer | Dismiss | Leave
+AnyOrder = Place | Hook | Share | Stop | Forget | Taken | Rules | Answer | Dismiss | Leave
 
 
 class Report(Struct, tag=True, gc=False, omit_defaults=True):
@@ -145,7 +157,7 @@ class Report(Struct, tag=True, gc=False, omit_defaults=True):
     error: str = ""
     fatal: bool = False  # running it again here would not help
     lost: bool = False  # the node is to blame, and another may do
-    drain: str = ""  # why the node must take no more jobs
+    untaken: int = 0  # its last chunk of output, if it has ended before that was taken
 
 
 class Hello(Struct, tag=True):
@@ -180,7 +192,7 @@ class Request(Struct, tag=True):
 
     client: int
     user: str  # according to the kernel; empty for the agent's own
-    call: Raw
+    call: bytes  # packed, so that nothing in it can upset a relay
 
 
 class Hangup(Struct, tag=True):

@@ -12,3 +12,10 @@ class Output(Struct, tag=True, gc=False):
     number: int  # from 1, for each launch
     stream: Annotated[int, Meta(ge=1, le=2)]
     data: bytes
+
+
+class Chunks(Struct):
+    """With none, the job has ended."""
+
+    chunks: list[Output]
+    last: list[tuple[Key, int]] = []  # of the launches that ended before all their output was taken

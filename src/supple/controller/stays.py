@@ -1,0 +1,69 @@
+"""A job's stay on each of its nodes, from the site's prolog to its epilog.
+
+These run as launches of their own, with serials below zero. Nothing starts on a node before its prolog has passed,
+and the job holds a node until its epilog has ended.
+"""
+
+from collections.abc import Collection
+
+from supple.controller.launch import hook_orders
+from supple.controller.ledger import Ledger
+from supple.controller.outbox import Outbox
+from supple.controller.records import Entry
+from supple.core.job import Run
+from supple.protocol.orders import EPILOG, PROLOG
+from supple.protocol.settings import Hooks
+
+
+class Stays:
+    def __init__(self, ledger: Ledger, outbox: Outbox, hooks: Hooks) -> None:
+        self._ledger, self._outbox, self._hooks = ledger, outbox, hooks
+
+    def prepare(self, entry: Entry, run: Run) -> Collection[str]:
+        """Begin a stay on each new node. Returns those on which nothing may start yet."""
+        work = entry.work
+        if not (self._hooks.prolog or self._hooks.epilog or work.hooks):
+            return ()
+        if new := [node.name for node in run.allocation.layout(run.target) if node.name not in work.stays]:
+            late = not work.stays and work.launches > work.earlier_launches  # it began before there were hooks
+            work.stays.update(new)
+            self._start(entry, run, new if self._hooks.prolog and not late else [], PROLOG)
+        return {node for node, _ in work.hooks.values()}
+
+    def leave(self, entry: Entry, run: Run, size: int) -> bool:
+        """End the stays on the nodes that it does not need at this size. Returns whether that is done."""
+        work = entry.work
+        if not (work.stays or work.hooks):
+            return True
+        kept = {node.name for node in run.allocation.layout(size)}
+        busy = {node for node, _ in work.hooks.values()} | {process.node for process in work.processes.values()}
+        if left := sorted(work.stays - kept - busy):
+            work.stays.difference_update(left)
+            self._start(entry, run, left if self._hooks.epilog else [], EPILOG)
+        return work.stays <= kept and all(node in kept for node, _ in work.hooks.values())
+
+    def repeat(self, nodes: Collection[str]) -> None:
+        """For agents that may have missed an order. One that has not ignores it."""
+        for entry, run in self._ledger.running():
+            if missed := {serial: hook for serial, hook in entry.work.hooks.items() if hook[0] in nodes}:
+                self._order(entry, run, missed)
+
+    def give_up(self, nodes: set[str]) -> None:
+        for entry, _ in self._ledger.running():
+            work = entry.work
+            if work.stays & nodes or any(node in nodes for node, _ in work.hooks.values()):
+                work.stays -= nodes
+                work.hooks = {serial: hook for serial, hook in work.hooks.items() if hook[0] not in nodes}
+                self._ledger.touch(entry)
+
+    def _start(self, entry: Entry, run: Run, nodes: list[str], name: str) -> None:
+        work = entry.work
+        hooks = {-work.hooks_run - at: (node, name) for at, node in enumerate(nodes, 1)}
+        work.hooks_run += len(nodes)
+        work.hooks |= hooks
+        self._ledger.changed[entry.job.number] = entry
+        self._order(entry, run, hooks)
+
+    def _order(self, entry: Entry, run: Run, hooks: dict[int, tuple[str, str]]) -> None:
+        for node, order in hook_orders(entry, run, hooks) if hooks else ():
+            self._outbox.add(node, order)
