@@ -1,6 +1,6 @@
 """Finds the start below a limit with the longest Collatz chain: a checkpointing program for `--elastic=restart`.
 
-    supple run -n 1-8 --elastic=restart -- python examples/collatz.py 5000000
+    supple run -N 1 -n 1-8 --elastic=restart -- python examples/collatz.py 5000000
 
 It saves its place after each batch, so it can simply die of the signal and carry on when it is run again.
 """

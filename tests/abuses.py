@@ -55,7 +55,7 @@ def unread_answers():
 
 def endless_calls():
     kept = []
-    unfinished = HEADER.pack(VERSION, MAX_MESSAGE_BYTES) + bytes(MAX_MESSAGE_BYTES - 1)
+    unfinished = HEADER.pack(VERSION, MAX_MESSAGE_BYTES) + bytes(30_000_000)
     return fails_in_the_end(lambda _: (kept.append(dial()), kept[-1].sendall(unfinished)), 10)
 
 

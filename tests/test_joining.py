@@ -20,6 +20,8 @@ from supple.protocol.hardware import Domain, Gpu, Hardware
 from supple.protocol.keys import read_join_file
 from supple.protocol.orders import Enforced, Hangup, Health, Hello, Output, Report, Request
 
+pytestmark = pytest.mark.hosts
+
 
 def copy_of(site, name="copy.json", **changes):
     path = site.work / name
@@ -130,7 +132,7 @@ def test_a_message_too_long_to_read_at_all_closes_its_link_with_a_log_line(busy)
         sock.send(framed(knock(1, hello(cpus=0))))
         sock.recv()
         sock.send(bytes(wire.MAX_READ_BYTES + 1))
-        until(lambda: "or it sent over" in busy.log())
+        until(lambda: "the link from 127.0.0.1 has closed" in busy.log())
 
 
 def test_a_node_cannot_report_on_another_s_launch(busy):
@@ -278,6 +280,13 @@ def test_a_name_is_taken_only_once(listening):
         assert f"already has a node named {name}" in twin.log.read_text()
     site.note_runtimes(site.work / "other")
     assert site.agent("far") == first.pid
+    site.join("n2")
+    (site.work / "rack.toml").write_text("[rack.far]")
+    for options in ("--nodes 2", "--config rack.toml"):
+        assert "has joined from another machine" in site.error("up", *options.split())
+    site.start("-w far")
+    assert "join files cannot change" in site.error("up", "--listen", "localhost:0", status=1)
+    assert {node.state for node in site.nodes().values()} == {"idle", "mixed"}
 
 
 def test_a_joined_node_outlasts_down_and_is_forgotten_only_on_request(listening):
@@ -320,7 +329,11 @@ def test_a_command_says_so_when_its_machine_s_agent_is_gone_and_starts_no_cluste
     listening.env["SUPPLE_HOME"] = str(agent.home)
     assert listening.out("run", "--", "printenv", "SLURMD_NODENAME") == "far\n"
     assert "on the controller's machine" in listening.error("join-file", "--rotate", status=1)
-    kill(agent.pid)
+    assert "has joined a cluster" in listening.error("up", status=1)
+    kill(listening.controller())
+    until(lambda: "agent has no link to the controller: nothing answers" in listening.error("queue", status=1))
+    agent.terminate()
+    agent.wait(PATIENCE)
     for command in ("queue", "submit -- true"):
         assert "agent has stopped" in listening.error(*command.split(), status=1)
     assert not (agent.home / "state.db").exists()

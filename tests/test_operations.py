@@ -195,7 +195,8 @@ def test_a_failed_switch_takes_out_its_nodes_across_a_restart(described):
     assert states(site) == ["failed", "failed", "idle"]
     id = site.submit("-N 2", "true")
     assert "switch leaf1 has failed: no link" in site.json("why", id)["message"]
-    assert "switch leaf1: out" in site.out("nodes", "--tree")
+    assert "switch leaf1: failed" in site.out("nodes", "--tree")
+    assert "n1 still out of service: switch leaf1" in site.run("resume", "n1")[1]
     site.run("resume", "leaf1")
     site.run("wait", id)
     assert program("1") == 1
@@ -244,6 +245,8 @@ def write(site, text):
     [
         ("listen = '7477'", "is not an address"),
         ("listen = 'a:99999'", "is not an address"),
+        ("[node.n[1-2]]", 'needs quotes, as in [node."n[1-4]"]'),
+        ("[nodes.n1]", "`nodes` is a count"),
         ("checkpoints = 'here'", "begins with /"),
         ("[hooks]\nprologue = 'x'", "the settings are prolog"),
         ("nodes = 1\n[rack.n1]", "n1 is the name of a node, and of a rack too"),

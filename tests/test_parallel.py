@@ -9,7 +9,7 @@ from types import SimpleNamespace as Bag
 import pytest
 from harness import PATIENCE, alive, kill, until
 
-from supple.agent.streams import CHUNK_BYTES, Lines
+from supple.agent import streams
 
 PLACE = "echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NODEID $SLURMD_NODENAME $SUPPLE_RANK $SLURM_NTASKS"
 
@@ -36,12 +36,21 @@ def test_lines_are_labelled_and_never_mixed(site, to_file):
     assert out.count("\n") == 12 * 3001
 
 
+def test_long_lines_stay_whole(cluster):
+    line = "for i in 1 2 3 4 5; do head -c 300000 /dev/zero | tr '\\0' $SLURM_PROCID; echo; done"
+    lines = cluster.out("run", "--each", "-l", "-n", 4, "--", "sh", "-c", line).splitlines()
+    assert sorted((each[:3], len(each), each.count(each[0])) for each in lines) == [
+        (f"{task}: ", 300_003, 300_001) for task in range(4) for _ in range(5)
+    ]
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_labelling_does_not_depend_on_how_the_output_is_cut(seed):
+def test_labelling_does_not_depend_on_how_the_output_is_cut(seed, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_LINE_BYTES", 200)
     rng = random.Random(seed)
-    text = b"".join(rng.choice([b"\n", b"\r", b"ab", b"x" * CHUNK_BYTES]) for _ in range(rng.randint(0, 30)))
+    text = b"".join(rng.choice([b"\n", b"\r", b"ab", b"x" * 300]) for _ in range(rng.randint(0, 30)))
     cuts = [0, *sorted(rng.sample(range(len(text)), min(len(text), 20))), len(text)]
-    lines = Lines(Bag(launch=Bag(lines=True, label=1), task=Bag(number=7)))
+    lines = streams.Lines(Bag(launch=Bag(lines=True, label=1), task=Bag(number=7)))
     pieces = [piece for at, end in pairwise(cuts) if (piece := text[at:end])]
     expected = b"".join(b"7: " + line + b"\n" for line in text.removesuffix(b"\n").split(b"\n")) if text else b""
     assert b"".join(map(lines.take, [*pieces, b""])) == expected

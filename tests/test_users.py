@@ -78,11 +78,13 @@ def test_only_administrators_run_the_cluster(users):
     for user in (bob, boss):
         for text in ("calls.Down(True)", "calls.Adopt(b'')", "calls.Rekey(True, True)"):
             assert "only user root may do that" in call(user, text)
-        assert "belongs to user 0" in user.error("down", status=1)
+        assert "only root may start, stop" in user.error("down", status=1)
     boss.run("drain", "n1")
     id = ann.submit("-a 1-2", "true")
     boss.run("hold", id)
     assert "only one can release it" in ann.error("release", f"{id}_1", status=1)
+    assert "by an administrator" in ann.json("why", id)["advice"]
+    assert (bob.json("queue", "-u", "ann")[0]["id"], bob.json("queue", "-u", "bob")) == (id, [])
     assert boss.show(id)["command"] == ["true"]
     boss.run("cancel", f"{id}_2")
     assert ann.show(f"{id}_2")["reason"] == "cancelled by boss"
@@ -133,6 +135,7 @@ def test_neither_a_path_nor_a_link_lets_a_user_write_where_they_may_not(users, o
         assert bob.api.job(id).wait(PATIENCE).reason.startswith("cannot write to")
     assert [target.read_text() for target in targets] == ["whole"] * 2
     assert not any(path.exists() for path in paths[2:4])
+    assert "cannot write to" in bob.error("run", "-o", targets[0], "--", "true", status=1)
     assert "cannot enter" in bob.error("run", "-D", ann.work, "--", "true", status=1)
 
 
@@ -156,6 +159,24 @@ def test_a_cluster_of_one_user_refuses_others_on_every_host(network):
     for user in (ann, network.user("ann", network.host("far").join())):
         assert "set SUPPLE_HOME" in user.error("submit", "--", "true", status=1)
     assert site.json("queue", "--all") == []
+
+
+def test_a_refused_agent_leaves_nothing_in_the_way_of_a_host_s_users(network):
+    site = network.up(multi_user=True)
+    first, second = network.join(2)
+    refused = site.start_agent("n1", prefix=second.prefix, env={"SUPPLE_HOME": str(second.agent.home)})
+    assert refused.wait(PATIENCE) == 1
+    assert [path.name for path in second.agent.home.glob("agents/*/*")] == ["n2.json"]
+    assert network.user("ann", second).out("run", "-w", first.name, "--", "id", "-un") == "ann\n"
+
+
+def test_a_user_who_names_no_cluster_gets_the_machine_s_shared_one(network):
+    network.head.sh('mount -t tmpfs -o mode=755 tmpfs /var/lib; ln -s "$1" /var/lib/supple', network.site.home)
+    site, ann = network.up(nodes=1, multi_user=True), network.user("ann")
+    del ann.env["SUPPLE_HOME"]
+    ann.env.pop("XDG_STATE_HOME", None)
+    ann.run("run", "--", "true")
+    assert site.show(1)["user"] == "ann"
 
 
 def test_only_root_runs_the_daemons_of_a_cluster_of_many(network):
@@ -183,5 +204,5 @@ def test_one_user_cannot_bring_the_daemons_down(users, abuse):
     before = ann.controller(), ann.agent()
     assert shell(bob, f"{sys.executable} {ROOT}/tests/abuses.py {abuse}") == "refused\n"
     assert (ann.out("run", "--", "echo", "x"), (ann.controller(), ann.agent()), program("1")) == ("x\n", before, 1)
-    assert "down" not in ann.log()
+    assert "down:" not in ann.log()
     ann.run("queue", "--all")

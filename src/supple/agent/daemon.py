@@ -3,8 +3,9 @@
 import gc
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import inf
+from typing import Protocol
 
 from supple.agent import processes
 from supple.agent.agent import Agent
@@ -23,6 +24,14 @@ from supple.protocol.hub import Hub
 from supple.protocol.orders import Answer, Hello, Launch, News, Order, Rules
 
 IDLE_SECONDS = 10.0
+
+
+class Door(Protocol):
+    """How clients find an agent that passes on their calls."""
+
+    def open(self, multi_user: bool) -> None: ...
+
+    def note_problem(self, problem: str) -> None: ...
 
 
 class Daemon:
@@ -44,15 +53,15 @@ class Daemon:
         )
         self.agent = Agent(node, self._keepers, self._tenants, self._uplink.tell)
         self._clients = Clients(hub, self._uplink.tell)
-        self._open: Callable[[bool], None] | None = None
+        self._door: Door | None = None
 
     @staticmethod
     def new_hub() -> Hub:
         return Hub(refusal)
 
-    def take_clients(self, path: str, open_to_all: Callable[[bool], None]) -> None:
+    def take_clients(self, path: str, door: Door) -> None:
         self._clients.listen(path)
-        self._open = open_to_all
+        self._door = door
         allow_many_descriptors()
 
     def serve(self) -> None:
@@ -68,7 +77,7 @@ class Daemon:
         inbox, now = self._hub.poll(seconds), time.monotonic()
         for link, message in inbox:
             if isinstance(link, Channel) and link.user is not None:
-                self._clients.hear(link, message, now)
+                self._clients.hear(link, message)
             elif isinstance(link, Channel) and self._keepers.hear(link, message):
                 if message:
                     self.agent.observe(message)
@@ -115,14 +124,16 @@ class Daemon:
         if isinstance(order, Answer):
             self._clients.answer(order)
             return
-        if isinstance(order, Rules) and self._open:
+        if isinstance(order, Rules) and self._door:
             self._hub.multi_user = order.multi_user
-            self._open(order.multi_user)
+            self._door.open(order.multi_user)
             self._clients.attach()
         self.agent.obey(order, launch, blobs)
 
     def detached(self, problem: str, refused: bool) -> None:
         """An agent that has never been let in, and has no jobs to look after, gives up when it is refused."""
-        self._clients.detach()
+        self._clients.detach(time.monotonic())
+        if self._door:
+            self._door.note_problem(problem)
         if refused and self.agent.rules is None and not self.agent.reports:
             raise SuppleError(problem)

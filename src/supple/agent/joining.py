@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shutil
 import signal
 import socket
 from collections.abc import Sequence
@@ -76,8 +77,9 @@ class Entrance:
         os.makedirs(home.agents, 0o700, exist_ok=True)
         self._home, self._note = home, f"{home.agents}/{name}.json"
         address = home.read(self._note, Address)
-        if not (address and address.is_ours and address.relays == cluster):
-            home.write(self._note, address := new_address(cluster))
+        self._new = not (address and address.is_ours and address.relays == cluster)
+        if address is None or self._new:
+            home.write(self._note, address := new_address(cluster), mode=0o644)  # the directories guard it
         if not lock_directory(address.runtime):
             raise SuppleError(f"an agent named {name} already runs here; stop it, or give this one another --name")
         self.address = address
@@ -85,12 +87,25 @@ class Entrance:
         home.write(self._for_jobs.address_file, address)
 
     def open(self, multi_user: bool) -> None:
-        for note in (self._note, self._for_jobs.address_file):
-            set_access(self.address, note, multi_user)
+        self._new = False
+        self.note_problem("")
+        set_access(self.address, self._for_jobs.address_file, multi_user)
         if multi_user:
             self._home.prepare(multi_user=True)
             for directory in (os.path.dirname(self._home.agents), self._home.agents):
                 os.chmod(directory, 0o755)
+
+    def note_problem(self, problem: str) -> None:
+        with suppress(OSError), open(self.address.problem_file, "w") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(problem)
+
+    def close(self) -> None:
+        """One that was never let in leaves nothing behind."""
+        self.note_problem("")
+        if self._new:
+            os.unlink(self._note)
+            shutil.rmtree(self.address.runtime)
 
 
 def run(home: Home, path: str, name: str, cpus: int | None, gpus: int | None, port: int | None) -> None:
@@ -107,10 +122,11 @@ def run(home: Home, path: str, name: str, cpus: int | None, gpus: int | None, po
     hub, directory = Daemon.new_hub(), entrance.address.runtime
     way = Network(Wire(hub), hub, path, name, port)
     daemon = Daemon(hub, way, Node(name, found, directory, home=directory))
-    daemon.take_clients(entrance.address.socket, entrance.open)
+    daemon.take_clients(entrance.address.socket, entrance)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
             daemon.serve()
     finally:
         daemon.close()
+        entrance.close()

@@ -29,6 +29,7 @@ from supple.protocol.orders import Key, Launch, Leave, Order, Output, Report, St
 
 NOTE_BYTES = 8192  # written in full when the file is made, so that a full disk cannot lose a report
 LEASE_LOOK_SECONDS = 1.0  # a wait does not count the time for which the machine was suspended
+OUT_OF_MEMORY = "out of memory: the kernel killed one of its processes; raise --mem or --mem-per-cpu"
 CUT_OFF = "its node was out of touch with the controller until its lease ran out"
 
 
@@ -127,7 +128,7 @@ class Keeper:
         self._forwarder = Forwarder(start, child.forwarded) if child.forwarded else None
         self._watch(start, child, report)
         if oom_file and cgroups.oom_kills(oom_file) > kills:
-            report.error, report.fatal = "out of memory: the kernel killed one of its processes; raise --mem", True
+            report.error, report.fatal = OUT_OF_MEMORY, True
         if report.fatal and report.exit_code == 0:
             report.exit_code = 1
         if self._forwarder:

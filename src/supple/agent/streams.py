@@ -13,6 +13,7 @@ from supple.agent.users import User, become
 from supple.protocol.orders import Output
 
 CHUNK_BYTES = 1 << 16
+MAX_LINE_BYTES = 4 << 20  # a longer one goes on in pieces
 OVERHEAD_BYTES = 64
 
 
@@ -32,7 +33,7 @@ class Lines:
             return data
         text = self._rest + data
         cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1  # a progress bar never ends its line
-        if not data or len(text) - cut >= CHUNK_BYTES:
+        if not data or len(text) - cut >= MAX_LINE_BYTES:
             cut = len(text)
         text, self._rest = text[:cut], text[cut:]
         if not (self._label and (text or (self._begun and not data))):

@@ -5,7 +5,8 @@ import os
 from supple.cli.output import parser, print_json, print_lines, print_table, say
 from supple.client.cluster import connect
 from supple.core.errors import UsageError
-from supple.formats.text import counted, moment
+from supple.formats.hostlist import expand
+from supple.formats.text import counted, listed, moment
 from supple.protocol.home import Home
 
 
@@ -13,6 +14,7 @@ def up(arguments: list[str]) -> None:
     from supple.client import daemons
     from supple.client.config import read_config
     from supple.core.terms import Terms
+    from supple.protocol.settings import Settings, stored_settings
 
     command = parser("up")
     command.add_argument("--nodes", type=int, metavar="N", help="start N agents here, named n1 to nN")
@@ -31,12 +33,30 @@ def up(arguments: list[str]) -> None:
         check(terms)  # so that a stage that does not load is refused before anything changes
     named = ("nodes", "cpus", "gpus", "listen", "multi_user")
     changes |= {name: value for name in named if (value := getattr(given, name)) is not None}
-    daemons.up(home := Home(), changes, given.takeover, given.restart)
+    home = Home()
+    old = stored_settings(home) if os.access(home.settings_file, os.R_OK) else Settings()
+    daemons.up(home, changes, given.takeover, given.restart)
     info = connect().status()
     gpus = f" and {counted(info.gpus, 'GPU')}" if info.gpus else ""
-    say(f"up, with {counted(info.cpus, 'CPU')}{gpus} on {counted(info.nodes, 'node')}")
+    away = f"; {counted(info.nodes_down, 'other node')} yet to come back" if info.nodes_down else ""
+    say(f"up, with {counted(info.cpus, 'CPU')}{gpus} on {counted(info.nodes, 'node')}{away}")
+    new = stored_settings(home)
+    if info.nodes_down and (old.listen, old.advertise) != (new.listen, new.advertise):
+        say("the address has changed, so the other machines need the join file again")
+    if unknown := [name for name in new.administrators if not _exists(name)]:
+        say(f"this machine knows no {listed(unknown)}, named among the administrators")
     if info.listening:
         say(f"listening on {info.listening}; a machine joins with `supple agent --join` and {home.file('join.json')}")
+
+
+def _exists(name: str) -> bool:
+    import grp
+    import pwd
+
+    try:
+        return bool(grp.getgrnam(name[1:]) if name.startswith("@") else pwd.getpwnam(name))
+    except (KeyError, ValueError):
+        return False
 
 
 def down(arguments: list[str]) -> None:
@@ -139,7 +159,11 @@ def drain(arguments: list[str]) -> None:
 def resume(arguments: list[str]) -> None:
     command = parser("resume")
     command.add_argument("nodes", nargs="+", metavar="node", help="a name, or a list such as n[1-4]")
-    connect().resume(*command.parse_args(arguments).nodes)
+    cluster, names = connect(), command.parse_args(arguments).nodes
+    cluster.resume(*names)
+    faults = cluster.parts().faults
+    if out := [name for name in expand(",".join(names)) if name in faults]:
+        say(f"{listed(out)} still out of service: {faults[out[0]]}")
 
 
 def remove(arguments: list[str]) -> None:

@@ -13,6 +13,7 @@ from supple.client.connection import NoController
 class Follower:
     def __init__(self, job: Job) -> None:
         self.found = False
+        self.denied = b""  # a file that this user may not read
         self._job = job
         self._files: list[tuple[bytes, bytes]] = []
         self._offsets: dict[bytes, int] = {}
@@ -33,14 +34,17 @@ class Follower:
 
     def _copy_all(self) -> None:
         for output, error in self._files:
-            self._copy(output, sys.stdout.buffer)
-            if error != output:
-                self._copy(error, sys.stderr.buffer)
+            try:
+                self._copy(output, sys.stdout.buffer)
+                if error != output:
+                    self._copy(error, sys.stderr.buffer)
+            except PermissionError as denial:
+                self.denied = denial.filename
 
     def _copy(self, path: bytes, target: BinaryIO) -> None:
         try:
             status = os.stat(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return
         self.found = True
         offset = self._offsets.get(path, 0)

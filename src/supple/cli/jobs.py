@@ -18,10 +18,15 @@ NAME_WIDTH = 40
 def queue(arguments: list[str]) -> None:
     command = parser("queue", json=True)
     command.add_argument("-a", "--all", action="store_true", help="jobs that have ended too")
+    command.add_argument("-u", "--user", help="only this user's")
     given = command.parse_args(arguments)
-    if not given.json:
+    if given.user or not given.json:
         cluster = connect()
-        rows = [_row(job, time.time()) for job in cluster.jobs(given.all)]
+        jobs = [job for job in cluster.jobs(given.all) if given.user in (None, job.user)]
+        if given.json:
+            print_json(jobs)
+            return
+        rows = [_row(job, time.time()) for job in jobs]
         rows.insert(0, ("ID", "USER", "NAME", "STATE", "SIZE", "ASKED", "TIME", "HOSTS", "REASON"))
         print_table(rows if cluster.status().multi_user else [row[:1] + row[2:] for row in rows])
         return
@@ -110,6 +115,8 @@ def logs(arguments: list[str]) -> None:
     if given.follow:
         job.wait(tick=follower.tick)
     follower.finish()
+    if follower.denied:
+        raise SuppleError(f"you may not read {os.fsdecode(follower.denied)}; the file's own permissions decide that")
     if not follower.found:
         info = job.info()
         if info.started is None or info.state == "running":

@@ -49,5 +49,7 @@ def join_file(arguments: list[str]) -> None:
     sys.stdout.buffer.write(connect().call(Rekey(given.rotate, revoke), bytes) + b"\n")
     if given.keep_old:
         say("copy it over the join file on each machine, and then run `supple join-file --revoke-old`")
+    elif given.revoke_old and not given.rotate:
+        say("a machine that still has an earlier one is now out; `supple nodes` shows it as down")
     elif given.rotate:
         say("the machines are out until it is copied over their join files; their jobs go on until the lease ends")

@@ -77,6 +77,7 @@ def _attend(cluster: Cluster, job: Job, submission: calls.Submit, interrupts: _I
     def tick() -> None:
         nonlocal look_at, explained, cancelled
         if len(interrupts.received) > 1 and cancelled:
+            say(f"job {job.id} is cancelled, and is killed at the end of its grace period")
             raise KeyboardInterrupt
         if interrupts.received and not cancelled:
             cancelled = True

@@ -12,7 +12,7 @@ from supple.formats.text import counted, printable
 from supple.protocol.hardware import Domain, NodeParts
 
 SOCKET, NUMA, CORES, CPUS, MEMORY, GPU = "socket", "numa", "cores", "cpus", "memory", "gpu"
-UP, OUT, ABSENT, FREE, USED = "up", "out", "absent", "free", "used"
+UP, OUT, ABSENT, FREE, USED = "up", "failed", "absent", "free", "used"
 
 _ORDER = (POOL, RACK, POWER, SWITCH, STORAGE, NODE)
 

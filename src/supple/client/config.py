@@ -28,6 +28,8 @@ def read_config(path: str) -> dict[str, object]:
         config = _parsed(text)
         if unknown := config.keys() - set(NAMES):
             raise UsageError(f"there is no setting `{min(unknown)}`; the settings are {', '.join(NAMES)}")
+        if isinstance(config.get("nodes"), dict):
+            raise UsageError('`nodes` is a count; describe nodes in tables such as [node."n[1-4]"]')
         entities = read_entities({kind: config.pop(kind) for kind in KINDS if kind in config})
         named = {"hooks": {}, "administrators": []} | {name: config.pop(name) for name in LAYOUT if name in config}
         named |= {"entities": entities, "terms": read_terms(config)}
@@ -45,6 +47,7 @@ def _parsed(text: str) -> dict[str, object]:
         lines = text.split("\n")
         shown = f", {lines[int(line[1]) - 1].strip()[:80]!r}" if line else ""
         hint = "Text needs quotes, true and false are in lower case, and a time has seconds"
+        hint = 'A list of hosts needs quotes, as in [node."n[1-4]"]' if re.match(r", .\[.*\[", shown) else hint
         raise UsageError(f"it is not TOML: {error}{shown}. {hint}") from None
 
 

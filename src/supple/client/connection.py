@@ -26,8 +26,10 @@ _ERRORS = {error.exit_status: error for error in (SuppleError, UsageError, Closi
 
 class NoController(SuppleError):
     def __init__(self, home: Home, crashed: bool) -> None:
-        if crashed and any(address.relays for address in home.entrances()):
-            super().__init__("this machine's agent has stopped, or cannot reach the controller; its log says which")
+        if crashed and (agents := [address for address in home.entrances() if address.relays]):
+            super().__init__(_agent_trouble(agents))
+        elif not home.is_startable:
+            super().__init__(f"the controller of {home.path} is not running; ask its administrator to start it")
         elif crashed:
             super().__init__(f"the controller of {home.path} has died; `supple up` restarts it, and no job is lost")
         else:
@@ -112,6 +114,14 @@ class Connection:
                 raise NoController(self.home, crashed=bool(self._addresses())) from None
             if replies:
                 return replies[0]
+
+
+def _agent_trouble(agents: list[Address]) -> str:
+    for address in agents:
+        with suppress(OSError), open(address.problem_file) as file:
+            if problem := file.read():
+                return f"this machine's agent has {problem}"
+    return "this machine's agent has stopped; `supple agent` starts it again"
 
 
 def _pass_time(deadline: float, tick: Callable[[], None] | None) -> None:

@@ -17,9 +17,12 @@ from msgspec.structs import asdict, replace
 from supple import __version__
 from supple.client.config import check_layout, checked
 from supple.client.connection import Connection, NoController
+from supple.core.entities import NODE
 from supple.core.errors import SuppleError, UsageError
 from supple.protocol import calls
+from supple.protocol.channel import dial
 from supple.protocol.home import Address, Home, new_address, this_host
+from supple.protocol.keys import Keys
 from supple.protocol.settings import Settings, stored_settings
 
 IDLE_SECONDS = 600.0
@@ -40,15 +43,20 @@ def up(home: Home, changes: Mapping[str, object], takeover: bool = False, restar
         new = checked(asdict(old) | {"idle_seconds": 0.0} | dict(changes))
         was_up = home.address() is not None
         check_layout(new)
+        _check_not_joined(home)
         if was_up and (restart or _release(connection) not in (None, __version__)):
             _end_daemons(home, "controller", "agent")
-        if was_up and (obstacle := _obstacle(new, old)):
+        moves = (new.listen, new.advertise) != (old.listen, old.advertise)
+        if was_up and moves:
+            _start_controller(home, connection)
+        strands = was_up and moves and any(node.joined for node in connection.call(calls.Nodes(), list[calls.NodeInfo]))
+        if was_up and (obstacle := _obstacle(new, old, strands)):
             _start(home, connection, old)
             if connection.call(calls.Status(), calls.ClusterInfo).running:
                 raise SuppleError(f"running jobs keep the cluster as it is; {obstacle} until they end")
             connection.call(calls.Down(cancel=False), int)
             was_up = False
-        elif was_up and (new.listen, new.advertise) != (old.listen, old.advertise):
+        elif was_up and moves:
             _end_daemons(home, "controller")
         _start_or_undo(home, connection, new, old if was_up else None)
 
@@ -92,8 +100,10 @@ def stopped_when_idle(home: Home) -> bool:
     return home.is_startable and stored_settings(home).idle_seconds > 0
 
 
-def _obstacle(new: Settings, old: Settings) -> str:
+def _obstacle(new: Settings, old: Settings, strands: bool) -> str:
     """Why the daemons that run under the old settings cannot stay, or an empty string."""
+    if strands:
+        return "the address in its nodes' join files cannot change"
     if new.lease_seconds < old.lease_seconds:
         return "lease_seconds cannot be lowered"  # a node that is cut off would not hear of it
     if new.multi_user != old.multi_user:
@@ -101,6 +111,24 @@ def _obstacle(new: Settings, old: Settings) -> str:
     if old.nodes != 0 and ((new.cpus, new.gpus) != (old.cpus, old.gpus) or set(old.node_names) - set(new.node_names)):
         return "this machine's nodes can be added to, but not changed,"
     return ""
+
+
+def _check_not_joined(home: Home) -> None:
+    """A second cluster would offer the same CPUs, and take over this machine's commands."""
+    keys = home.read(home.file("keys.json"), Keys)
+    for address in home.entrances():
+        if address.relays and address.relays != (keys and keys.controller.public):
+            with suppress(OSError), dial(address.socket):
+                raise SuppleError("this machine has joined a cluster; run `supple up` on the controller's")
+
+
+def _check_names(nodes: list[calls.NodeInfo], settings: Settings) -> None:
+    local = set(settings.node_names)
+    for name in (node.name for node in nodes if node.joined):
+        kind = settings.entities[name].kind if name in settings.entities else NODE
+        if name in local or kind != NODE:
+            other = "a node on this machine" if name in local else f"a {kind}"
+            raise UsageError(f"{name} has joined from another machine, so {other} cannot have that name")
 
 
 def _release(connection: Connection) -> str | None:
@@ -164,6 +192,8 @@ def _start(home: Home, connection: Connection, settings: Settings) -> None:
     if home.read(home.settings_file, Settings) != settings:
         home.write(home.settings_file, settings)
     _start_controller(home, connection)
+    if settings.listen:
+        _check_names(connection.call(calls.Nodes(), list[calls.NodeInfo]), settings)
     connection.call(calls.Adopt(msgpack.encode(settings)), bool)
     _start_agents(home, connection, settings)
 

@@ -102,6 +102,7 @@ class Agents:
 
     def expire_leases(self, now: float) -> None:
         if names := self._links.take_silent(self._settings.lease_seconds):
+            log.warning("the lease has run out: %s", compress(names))
             self._supervisor.give_up(set(names), f"its node was silent for {self._settings.lease_seconds:g} s", now)
 
     def _admit(self, ticket: Ticket, hello: Hello, now: float) -> bool:

@@ -1,11 +1,16 @@
 """What the end of one launch, or the loss of a node, means for its job."""
 
+import logging
+
 from supple.controller.ledger import Ledger
 from supple.controller.records import ALL_WAVES, Entry, Process
 from supple.core import events
 from supple.core.job import PENDING, Run
 from supple.core.spec import RESTART, WORKERS
+from supple.formats.text import printable
 from supple.protocol.orders import Report
+
+log = logging.getLogger(__name__)
 
 MAX_WORKER_FAILURES = 4
 MAX_LOSSES = 3  # the job may be what brings its nodes down
@@ -44,6 +49,7 @@ class Exits:
         job, work, kept = entry.job, entry.work, 0
         if run.ending or not any(each.name == node for each in run.allocation.layout(run.target)):
             return
+        log.warning("job %s has lost %s: %s", job.id, node, printable(reason))
         for block in run.allocation.blocks:
             if block.node.name == node:
                 break

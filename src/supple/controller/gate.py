@@ -1,5 +1,6 @@
 """Where agents on other machines come in: the listener, the cluster's keys and its join file."""
 
+import errno
 import logging
 from contextlib import suppress
 from ipaddress import ip_address
@@ -25,7 +26,8 @@ class Gate:
             address = resolved(host, port)
             self.listener = self._listen(Wire(hub), hub, address, port)
         except OSError as error:
-            raise UsageError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+            problem = "that is no address of this machine" if error.errno == errno.EADDRNOTAVAIL else error.strerror
+            raise UsageError(f"cannot listen on {settings.listen}: {problem}") from None
         self._keys.port = self.listener.port
         self.address = f"[{address}]:{self._keys.port}" if ":" in address else f"{address}:{self._keys.port}"
         self._host = advertised[0] or (this_host() if ip_address(address).is_unspecified else host)

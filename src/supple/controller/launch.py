@@ -137,6 +137,8 @@ def hook_orders(entry: Entry, run: Run, hooks: dict[int, tuple[str, str]]) -> It
     layout, held = {node.name: units for node, units in run.allocation.held.items()}, shares(entry.job, run)
     common = _variables(entry, run, layout)
     del common["SUPPLE_JOB_SECRET"]
+    common["SLURM_JOB_WORK_DIR"] = os.fsdecode(entry.work.program.workdir)
+    common |= {} if entry.job.exit_code is None else {"SUPPLE_EXIT_CODE": entry.job.exit_code}
     for serial, (node, name) in hooks.items():
         gpus = {"CUDA_VISIBLE_DEVICES": ",".join(held[node].gpus) if node in held else ""}
         yield node, Hook((entry.job.number, serial), name, _joined(common | gpus))

@@ -55,6 +55,10 @@ class Links:
     def await_node(self, name: str) -> None:
         self._silent_since.setdefault(name, self._clock())
 
+    def silence(self, name: str) -> float | None:
+        """Of a node whose lease has yet to run out."""
+        return self._clock() - self._silent_since[name] if name in self._silent_since else None
+
     def longest_silence(self) -> float:
         return self._clock() - next(iter(self._silent_since.values()), inf)
 

@@ -20,7 +20,7 @@ from supple.core.errors import UsageError
 from supple.core.job import PENDING, RUNNING, Array, Job, Run
 from supple.core.machine import Node
 from supple.formats import filenames
-from supple.formats.text import readable
+from supple.formats.text import duration, readable
 from supple.protocol import calls
 from supple.protocol.hardware import NodeParts, Parts
 from supple.protocol.settings import Settings
@@ -194,12 +194,19 @@ class Questions:
             node.free.memory,
             node.gpus,
             node.free_gpus,
-            "; ".join(filter(None, [node.drained, node.fault])),
+            "; ".join(filter(None, [node.drained, node.fault, self._absence(node)])),
             node.gpu_types,
             sorted(node.features),
             presence.enforces if presence else [],
+            self._ledger.nodes[node.name].joined,
             presence.hello.parent or None if presence else None,
         )
+
+    def _absence(self, node: Node) -> str:
+        if node.up:
+            return ""
+        seconds = self._links.silence(node.name)
+        return "its lease has run out" if seconds is None else f"no word from its agent for {duration(seconds)}"
 
     def _parts(self) -> Parts:
         inventory, nodes = self._inventory, self._ledger.state.machine.nodes.values()

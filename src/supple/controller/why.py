@@ -25,7 +25,7 @@ FAILED = "failed"
 IMPOSSIBLE = "impossible"
 NO_NODES = "no nodes"
 
-REJOIN = "`supple up` on this machine, or `supple agent` on another,"
+REJOIN = "`supple agent` there with the present join file, or `supple up` for the controller's own nodes,"
 
 
 class Reasons:
@@ -89,7 +89,8 @@ def explain(ledger: Ledger, job: Job, now: float) -> Explanation:
     )
     if reason == HELD:
         why.message = f"It is held: {job.reason}." if job.reason else "It is held."
-        why.advice = f"`supple release {job.id}` lets it start."
+        locked = job.number in ledger.entries and ledger.entries[job.number].work.locked
+        why.advice = f"`supple release {job.id}`{' by an administrator' * locked} lets it start."
     elif reason == DEPENDENCY:
         _dependencies(why, job)
     elif reason == THROTTLED:
@@ -115,7 +116,7 @@ def _not_waiting(ledger: Ledger, job: Job) -> Explanation:
         elif run.asked:
             why.message += f" Size {run.asked} was requested."
         if down := [node.name for node in run.allocation.held if not node.up]:
-            why.nodes, why.advice = down, f"The agent of {listed(down)} is gone; {REJOIN} starts it again."
+            why.nodes, why.advice = down, f"There is no word from {listed(down)}; {REJOIN} brings it back."
     return why
 
 
@@ -158,7 +159,10 @@ def _throttle(why: Explanation, parent: Job) -> None:
 
 def _nodes(why: Explanation, state: State, request: Request) -> None:
     if why.reason == NO_NODES:
-        why.message, why.advice = "The cluster has no nodes.", "`supple up --nodes 1` uses this machine."
+        why.message, why.advice = (
+            "The cluster has no nodes.",
+            "`supple up --nodes 1` uses its own machine, and `supple agent` adds another.",
+        )
     elif why.reason == IMPOSSIBLE:
         why.message = f"The cluster has changed, and {impossibility(state.machine, request)}."
         why.advice = "Cancel it and ask for less, or add nodes with `supple up --nodes`."

@@ -346,6 +346,7 @@ class NodeInfo(Struct):
     gpu_types: list[str] = []
     features: list[str] = []
     enforces: list[str] = []
+    joined: bool = False  # it is on another machine
     relay: str | None = None  # the node through which the controller reaches it
 
 

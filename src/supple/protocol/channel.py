@@ -31,6 +31,7 @@ class Channel:
         self.socket = sock
         self.user: int | None = None  # at the other end, if it called us
         self._decoder = decoder
+        self._discarded = False
         self._incoming = bytearray()
         self._outgoing = bytearray()
 
@@ -60,6 +61,7 @@ class Channel:
 
     def discard(self) -> None:
         """Drop what is under way. The next read finds the end."""
+        self._discarded = True
         self._incoming.clear()
         self._outgoing.clear()
         with suppress(OSError):
@@ -72,7 +74,7 @@ class Channel:
     def receive(self) -> list[Any]:
         """Read once and return the messages that are now whole. Raises ConnectionError at the end."""
         data = self.socket.recv(1 << 16)
-        if not data:
+        if not data or self._discarded:
             raise ConnectionResetError
         buffer = self._incoming
         buffer += data

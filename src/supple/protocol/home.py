@@ -22,6 +22,7 @@ OWN_FILES = (
     "settings.json",
     "state.db",
 )
+SHARED = "/var/lib/supple"
 PASSABLE = 0o711  # other users reach what is meant for them by name, and list nothing
 
 
@@ -35,6 +36,11 @@ class Address(Struct, omit_defaults=True):
         return f"{self.runtime}/controller"
 
     @property
+    def problem_file(self) -> str:
+        """Where an agent notes why it has no link, for its clients to tell."""
+        return f"{self.runtime}/problem"
+
+    @property
     def is_ours(self) -> bool:
         """After a reboot the directory may be gone, and another user may have taken its name."""
         try:
@@ -46,8 +52,7 @@ class Address(Struct, omit_defaults=True):
 
 class Home:
     def __init__(self, path: "str | os.PathLike[str] | None" = None) -> None:
-        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-        self.path = os.path.abspath(os.path.expanduser(path or os.environ.get("SUPPLE_HOME") or f"{state}/supple"))
+        self.path = os.path.abspath(os.path.expanduser(path or os.environ.get("SUPPLE_HOME") or _default()))
         self.address_file = self.file("controller.json")
         self.settings_file = self.file("settings.json")
         self.agents = self.file(f"agents/{this_host()}")  # the addresses of this host's agents
@@ -63,7 +68,7 @@ class Home:
             if status.st_uid != os.geteuid():
                 raise self._foreign(status.st_uid)
             if multi_user is None:
-                multi_user = status.st_uid == 0 and status.st_mode & 0o777 == PASSABLE
+                multi_user = _is_shared(self.path)
             if all(name.startswith(OWN_FILES) for name in os.listdir(self.path)):
                 os.chmod(self.path, PASSABLE if multi_user else 0o700)
             elif status.st_mode & 0o022:
@@ -114,11 +119,12 @@ class Home:
         except msgspec.DecodeError as error:
             raise SuppleError(f"{path} is damaged ({error}); remove it and run `supple up`") from error
 
-    def write(self, path: str, value: object, replace: bool = True) -> None:
+    def write(self, path: str, value: object, replace: bool = True, mode: int = 0o600) -> None:
         """All or nothing. Without `replace` it raises FileExistsError, which holds across hosts on NFS too."""
         temporary = f"{path}.{this_host()}.{os.getpid()}"
         try:
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                os.fchmod(file.fileno(), mode)
                 file.write(msgspec.json.encode(value) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
@@ -128,7 +134,23 @@ class Home:
                 os.unlink(temporary)
 
     def _foreign(self, owner: int) -> SuppleError:
+        if _is_shared(self.path):
+            return SuppleError(f"only root may start, stop or change the shared cluster in {self.path}")
         return SuppleError(f"{self.path} belongs to user {owner}; set SUPPLE_HOME to a directory of your own")
+
+
+def _default() -> str:
+    """A user who has no cluster up gets the machine's shared one, and does not start another beside it by mistake."""
+    own = os.path.expanduser(f"{os.environ.get('XDG_STATE_HOME') or '~/.local/state'}/supple")
+    return SHARED if _is_shared(SHARED) and not os.path.exists(f"{own}/controller.json") else own
+
+
+def _is_shared(path: str) -> bool:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    return status.st_uid == 0 and status.st_mode & 0o777 == PASSABLE
 
 
 def new_address(relays: str = "") -> Address:
@@ -139,7 +161,7 @@ def new_address(relays: str = "") -> Address:
 
 
 def set_access(address: Address, file: str, multi_user: bool) -> None:
-    """Let every user find the socket and connect to it, or only its owner."""
+    """Let every user read its address in that file and connect to it, or only its owner."""
     for path, wide, narrow in (
         (address.runtime, PASSABLE, 0o700),
         (address.socket, 0o666, 0o600),

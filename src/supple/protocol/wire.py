@@ -213,7 +213,7 @@ class Listener:
                 peer.put([Refuse("its link was taken for closed")])
                 peer.close()
                 inbox.append((peer, None))
-                log.info("the link from %s has closed, or it sent over %d bytes", peer.address, MAX_READ_BYTES)
+                log.info("the link from %s has closed", peer.address)
 
     def _read_events(self, inbox: Inbox) -> None:
         self._read(inbox)  # a link's last words come before its end
