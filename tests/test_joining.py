@@ -143,7 +143,7 @@ def test_a_node_cannot_report_on_another_s_launch(busy):
 
 def samples():
     spec = calls.Spec(1, 2, 2, (1, 2), 2, 1, 0, 1, 0, 1, 2, 2, ("s0", "s1"), ("far",), 60.0, "restart", grace=1.0)
-    program = calls.Program(b"n", [b"true"], b"/", b"/dev/null", signal=2, umask=7, tasks=1, mail_types=["END"])
+    program = calls.Program(b"n", [b"true"], b"/", b"/dev/null", signal=2, umask=7, tasks=1, mail_types=("END",))
     call = calls.Submit(b"t", spec, program, b"A=1", indices=[(0, 3, 1)], throttle=1, dependencies=[("after", "1")])
     report = Report((99, 1), 1e9, 1e9, 0, error="e")
     news = [hello(reports=[report]), report, Output((99, 1), 1, 1, b"x"), Health("h"), Enforced(["cpus"]), Hangup(1)]

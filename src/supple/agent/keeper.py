@@ -150,7 +150,7 @@ class Keeper:
     def _watch(self, start: Start, child: Child, report: Report) -> None:
         program, forwarder, seconds = Program(child, report, start.launch.grace), self._forwarder, 0.0
         while program.reap() or child.starting is not None:
-            for order in self._take_orders(start.key):
+            for order in self._take_orders(start.key) if self._orders else ():
                 if isinstance(order, Stop):
                     program.stop(order)
                 elif isinstance(order, Bind):
@@ -214,7 +214,8 @@ class Keeper:
         return [pipe for pipe in pipes if pipe in ready]
 
     def _exchange(self, agent: Channel) -> None:
-        self._send(())
+        if agent.unsent:
+            self._send(())
         try:
             self._orders += agent.receive()
         except BlockingIOError:

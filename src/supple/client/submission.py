@@ -47,7 +47,7 @@ def build_submission(
         each="each" in options,
         label="label" in options,
         bind=options.get("cpu-bind", True),
-        mail_types=[] if "NONE" in (types := options.get("mail-type", ())) else sorted(set(types)),
+        mail_types=() if "NONE" in (types := options.get("mail-type", ())) else tuple(sorted(set(types))),
         mail_user=options.get("mail-user", ""),
     )
     environment = _environment(options, env, here, program.workdir)

@@ -56,4 +56,4 @@ class Gathering:
 
 
 def _launches(entry: Entry) -> int:
-    return len(entry.work.processes) + len(entry.work.hooks)
+    return len(entry.work.processes) + (len(entry.work.stay.hooks) if entry.work.stay else 0)

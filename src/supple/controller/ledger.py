@@ -242,7 +242,7 @@ def _afresh(work: Work) -> Work:
         run_as=work.run_as,
         checkpoints=work.checkpoints,
         losses=work.losses,
-        hooks_run=work.hooks_run,
+        stay=work.stay,
         untaken=work.untaken,
     )
 

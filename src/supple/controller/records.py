@@ -44,6 +44,12 @@ class Mark(Struct, gc=False):
     reports: int = 0  # since then
 
 
+class Stay(Struct, gc=False):
+    nodes: set[str] = set()  # on which an epilog is yet to begin
+    hooks: dict[int, tuple[str, str]] = {}  # the node and name of each that is under way, by serial
+    hooks_run: int = 0
+
+
 class Work(Struct, omit_defaults=True, gc=False):
     """What the controller knows of a job beyond what the core does."""
 
@@ -70,10 +76,8 @@ class Work(Struct, omit_defaults=True, gc=False):
     losses: int = 0  # of nodes, after which it was run again
     locked: bool = False  # an administrator has held it
     mailed: bool = False  # of an array's beginning
-    stays: set[str] = set()  # the nodes on which an epilog is yet to begin
-    hooks: dict[int, tuple[str, str]] = {}  # the node and name of each that is under way, by serial
-    hooks_run: int = 0
-    untaken: list[tuple[Key, int]] = []  # the last chunks of launches that ended before their output was taken
+    stay: Stay | None = None  # only where the site has a prolog or an epilog
+    untaken: tuple[tuple[Key, int], ...] = ()  # the last chunks of launches that ended before their output was taken
 
 
 class Entry:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from supple.controller.launch import hook_orders
 from supple.controller.ledger import Ledger
 from supple.controller.outbox import Outbox
-from supple.controller.records import Entry
+from supple.controller.records import Entry, Stay
 from supple.core.job import Run
 from supple.protocol.orders import EPILOG, PROLOG
 from supple.protocol.settings import Hooks
@@ -22,45 +22,44 @@ class Stays:
     def prepare(self, entry: Entry, run: Run) -> Collection[str]:
         """Begin a stay on each new node. Returns those on which nothing may start yet."""
         work = entry.work
-        if not (self._hooks.prolog or self._hooks.epilog or work.hooks):
+        if work.stay is None and not (self._hooks.prolog or self._hooks.epilog):
             return ()
-        if new := [node.name for node in run.allocation.layout(run.target) if node.name not in work.stays]:
-            late = not work.stays and work.launches > work.earlier_launches  # it began before there were hooks
-            work.stays.update(new)
-            self._start(entry, run, new if self._hooks.prolog and not late else [], PROLOG)
-        return {node for node, _ in work.hooks.values()}
+        late = work.stay is None and work.launches > work.earlier_launches  # it began before there were hooks
+        stay = work.stay = work.stay or Stay()
+        if new := [node.name for node in run.allocation.layout(run.target) if node.name not in stay.nodes]:
+            stay.nodes.update(new)
+            self._start(entry, run, stay, new if self._hooks.prolog and not late else [], PROLOG)
+        return {node for node, _ in stay.hooks.values()}
 
     def leave(self, entry: Entry, run: Run, size: int) -> bool:
         """End the stays on the nodes that it does not need at this size. Returns whether that is done."""
-        work = entry.work
-        if not (work.stays or work.hooks):
+        if (stay := entry.work.stay) is None:
             return True
         kept = {node.name for node in run.allocation.layout(size)}
-        busy = {node for node, _ in work.hooks.values()} | {process.node for process in work.processes.values()}
-        if left := sorted(work.stays - kept - busy):
-            work.stays.difference_update(left)
-            self._start(entry, run, left if self._hooks.epilog else [], EPILOG)
-        return work.stays <= kept and all(node in kept for node, _ in work.hooks.values())
+        busy = {node for node, _ in stay.hooks.values()} | {process.node for process in entry.work.processes.values()}
+        if left := sorted(stay.nodes - kept - busy):
+            stay.nodes.difference_update(left)
+            self._start(entry, run, stay, left if self._hooks.epilog else [], EPILOG)
+        return stay.nodes <= kept and all(node in kept for node, _ in stay.hooks.values())
 
     def repeat(self, nodes: Collection[str]) -> None:
         """For agents that may have missed an order. One that has not ignores it."""
         for entry, run in self._ledger.running():
-            if missed := {serial: hook for serial, hook in entry.work.hooks.items() if hook[0] in nodes}:
-                self._order(entry, run, missed)
+            if stay := entry.work.stay:
+                self._order(entry, run, {serial: hook for serial, hook in stay.hooks.items() if hook[0] in nodes})
 
     def give_up(self, nodes: set[str]) -> None:
         for entry, _ in self._ledger.running():
-            work = entry.work
-            if work.stays & nodes or any(node in nodes for node, _ in work.hooks.values()):
-                work.stays -= nodes
-                work.hooks = {serial: hook for serial, hook in work.hooks.items() if hook[0] not in nodes}
+            stay = entry.work.stay
+            if stay and (stay.nodes & nodes or any(node in nodes for node, _ in stay.hooks.values())):
+                stay.nodes -= nodes
+                stay.hooks = {serial: hook for serial, hook in stay.hooks.items() if hook[0] not in nodes}
                 self._ledger.touch(entry)
 
-    def _start(self, entry: Entry, run: Run, nodes: list[str], name: str) -> None:
-        work = entry.work
-        hooks = {-work.hooks_run - at: (node, name) for at, node in enumerate(nodes, 1)}
-        work.hooks_run += len(nodes)
-        work.hooks |= hooks
+    def _start(self, entry: Entry, run: Run, stay: Stay, nodes: list[str], name: str) -> None:
+        hooks = {-stay.hooks_run - at: (node, name) for at, node in enumerate(nodes, 1)}
+        stay.hooks_run += len(nodes)
+        stay.hooks |= hooks
         self._ledger.changed[entry.job.number] = entry
         self._order(entry, run, hooks)
 

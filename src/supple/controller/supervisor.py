@@ -56,7 +56,7 @@ class Supervisor:
             work.last_exit = max(work.last_exit, min(report.ended, now))
             if report.untaken:
                 reader = self._ledger.entries[entry.job.array_number or entry.job.number]
-                reader.work.untaken.append((report.key, report.untaken))
+                reader.work.untaken += ((report.key, report.untaken),)
                 self._ledger.changed[reader.job.number] = reader
             self._exits.take(entry, run, process, report, now)
         elif report.started and work.program.each:
@@ -114,11 +114,12 @@ class Supervisor:
 
     def _observe_hook(self, entry: Entry, run: Run, report: Report, node: str | None, now: float) -> bool:
         work = entry.work
-        where, name = work.hooks.get(report.key[1], ("", ""))
+        hooks = work.stay.hooks if work.stay else {}
+        where, name = hooks.get(report.key[1], ("", ""))
         if not where or node not in (None, where):
             return False
         if report.ended:
-            del work.hooks[report.key[1]]
+            del hooks[report.key[1]]
             work.last_exit = max(work.last_exit, min(report.ended, now))
             self._ledger.touch(entry)
             if report.error and name == PROLOG:

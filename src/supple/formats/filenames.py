@@ -7,7 +7,7 @@ _FIELD = re.compile(rb"%(\d{0,2})(.)", re.DOTALL)
 
 
 def fields(pattern: bytes) -> set[bytes]:
-    return set() if b"\\" in pattern else {letter for _, letter in _FIELD.findall(pattern)}
+    return set() if b"%" not in pattern or b"\\" in pattern else {letter for _, letter in _FIELD.findall(pattern)}
 
 
 def expand(pattern: bytes, fields: Mapping[bytes, int | bytes]) -> bytes:

@@ -33,7 +33,7 @@ class Program(Struct, omit_defaults=True, gc=False):
     each: bool = False  # the command runs once for each task
     label: bool = False
     bind: bool = True  # each task to its own CPUs
-    mail_types: list[str] = []
+    mail_types: tuple[str, ...] = ()
     mail_user: str = ""
 
 

@@ -18,4 +18,4 @@ class Chunks(Struct):
     """With none, the job has ended."""
 
     chunks: list[Output]
-    last: list[tuple[Key, int]] = []  # of the launches that ended before all their output was taken
+    last: tuple[tuple[Key, int], ...] = ()  # of the launches that ended before all their output was taken
