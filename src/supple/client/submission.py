@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from supple.core.errors import UsageError
 from supple.formats.options import Options
 from supple.formats.shape import build_request
+from supple.protocol.bounds import check_submission
 from supple.protocol.calls import Program, Submit
 from supple.protocol.home import this_host
 
@@ -52,7 +53,7 @@ def build_submission(
     )
     environment = _environment(options, env, here, program.workdir)
     submit = Submit(os.urandom(12), request, program, environment, script, held="hold" in options)
-    submit.check()
+    check_submission(submit)
     if "array" in options:
         indices, submit.throttle = options["array"]
         submit.indices = [(part.start, part[-1] + 1, min(part.step, 2**32)) for part in indices]

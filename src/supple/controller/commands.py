@@ -18,6 +18,7 @@ from supple.core.request import request_for
 from supple.core.spec import DEPENDENCY_KINDS, MAX_TASK_RANGES, MAX_TASKS, RESTART, SINGLETON, WORKERS
 from supple.formats.text import moment
 from supple.protocol import calls
+from supple.protocol.bounds import MAX_COMMAND_BYTES, check_submission
 from supple.protocol.settings import Settings
 
 MEASURE_SECONDS = 0.2
@@ -78,7 +79,7 @@ class Commands:
         ledger, settings = self._ledger, self._settings
         if call.retry and (job := ledger.find_token(call.token, user)):
             return job
-        call.check()
+        check_submission(call)
         if call.program.mail_types and settings.hooks.mail:
             recipients(call.program, user)
         request = request_for(self._applied(call.request, user))
@@ -141,8 +142,8 @@ class Commands:
         entry, run = self._running(call.id)
         if entry.job.request.mode in (WORKERS, RESTART):
             raise UsageError(f"Supple starts the processes of a job in {entry.job.request.mode} mode; use managed")
-        if not call.command or len(b"\0".join(call.command)) > calls.MAX_COMMAND_BYTES:
-            raise UsageError(f"a worker needs a command, of at most {calls.MAX_COMMAND_BYTES} bytes")
+        if not call.command or len(b"\0".join(call.command)) > MAX_COMMAND_BYTES:
+            raise UsageError(f"a worker needs a command, of at most {MAX_COMMAND_BYTES} bytes")
         if entry.work.worker_tokens.get(call.rank) == call.token:
             return True
         node = run.allocation.ranks(run.target).get(call.rank)

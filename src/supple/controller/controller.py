@@ -176,7 +176,8 @@ class Controller:
         """Speak, now that it is all on disk."""
         board = self._board
         self._retry_at, self._questions.problem = inf, ""
-        self._clear_checkpoints(changed)
+        if changed:
+            self._clear_checkpoints(changed)
         if answers := self._agents.take_answers():
             board.deliver(Delivery({ticket: packed(orders) for ticket, orders in answers.items()}), {})
         for delivery, blobs in self._supervisor.outbox.empty(self._links.tickets):

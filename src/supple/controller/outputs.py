@@ -5,7 +5,7 @@ import os
 from supple.controller.records import Entry
 from supple.core.errors import UsageError
 from supple.formats import filenames
-from supple.protocol.calls import MAX_PATH_BYTES
+from supple.protocol.bounds import MAX_PATH_BYTES
 
 NOT_A_TASK = 2**32 - 2  # Slurm's value for %a outside an array
 JOB, NODE, TASK = range(3)  # who shares a file

@@ -5,13 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, msgpack
 
-from supple.core.errors import SuppleError, UsageError
-from supple.core.spec import MANAGED, MAX_LISTED_SIZES, MAX_SCRIPT_BYTES, WORKERS, Spec
-
-MAX_AMOUNT = 2**40
-MAX_NAME_BYTES = 1024
-MAX_PATH_BYTES = 4095
-MAX_COMMAND_BYTES = 2 << 20  # with the environment; Linux allows no more under its default stack limit
+from supple.core.errors import SuppleError
+from supple.core.spec import Spec
 
 _encode = msgpack.Encoder().encode
 
@@ -57,40 +52,6 @@ class Submit(Command, omit_defaults=True):
     throttle: int = 0
     dependencies: list[tuple[str, str]] = []  # kind, id
     any_dependency: bool = False
-
-    def check(self) -> None:
-        """The controller does this too, since a client may be any user's program."""
-        program, spec = self.program, self.request
-        spec.check()
-        if max(spec.cpus, spec.memory, spec.gpus, spec.node_memory, spec.node_gpus, spec.grace) > MAX_AMOUNT:
-            raise UsageError(f"the job's CPUs, MiB of memory, GPUs and grace may each be at most {MAX_AMOUNT}")
-        if len(spec.choices) > MAX_LISTED_SIZES or list(spec.choices) != sorted(set(spec.choices)):
-            raise UsageError(f"a list of sizes must ascend, and may hold at most {MAX_LISTED_SIZES}")
-        paths, words = [program.workdir, program.output, program.error], program.command
-        names = [*spec.only, *spec.exclude, spec.service, spec.account, spec.partition, spec.reservation]
-        for what, size, most in (
-            ("the job's name takes", len(program.name), MAX_NAME_BYTES),
-            ("the command and environment take", len(self.environment) + len(b"\0".join(words)), MAX_COMMAND_BYTES),
-            ("a path takes", max(map(len, paths)), MAX_PATH_BYTES),
-            ("the names of nodes and terms take", len(",".join(names)), MAX_COMMAND_BYTES),
-            ("the dependencies take", sum(len(kind) + len(id) + 2 for kind, id in self.dependencies), 1 << 18),
-            ("the script takes", len(self.script), MAX_SCRIPT_BYTES),
-            (
-                "the token and mail options take",
-                len(self.token) + len(str([program.mail_user, program.mail_types])),
-                4096,
-            ),
-        ):
-            if size > most:
-                raise UsageError(f"{what} {size} bytes, and the limit is {most}")
-        if not program.command or any(b"\0" in word for word in [program.name, *paths, *words]):
-            raise UsageError("the job needs a command, and neither that nor its name or paths may hold NUL")
-        if not (0 < program.signal <= 64 and 0 <= program.umask <= 0o777 and 0 <= program.tasks <= spec.cpus):
-            raise UsageError("the job's signal, umask or count of tasks is out of range")
-        if program.each and spec.mode in (WORKERS, MANAGED):
-            raise UsageError(
-                f"--each is for rigid jobs and restart mode; {spec.mode} mode has its own way to start tasks"
-            )
 
 
 class Cancel(Command):
