@@ -119,6 +119,68 @@ def test_a_new_agent_adopts_a_job_that_is_in_its_prolog(site):
     assert (site.wait(id)["state"], (site.work / "tidied").exists()) == ("cancelled", True)
 
 
+def pass_gate(site):
+    """Let the hook go on, and return when it has gone."""
+    until((site.work / "gate").exists)
+    (site.work / "gate").write_text("")
+    until(lambda: not alive(int(read(site, "pids")[-1])))
+
+
+GATED = "echo $$ >> pids; mkfifo gate && cat gate"
+
+
+@pytest.mark.parametrize("hook", ["prolog", "epilog"])
+def test_a_hook_that_ends_while_the_controller_is_away_is_not_run_again(site, hook):
+    id = site.up(terms=hooks(site, **{hook: GATED})).submit("", "true")
+    until((site.work / "gate").exists)
+    kill(site.controller())
+    pass_gate(site)
+    site.run("up")
+    site.run("wait", id)
+    site.run("down")
+    until(lambda: not site.daemons())
+    assert len(read(site, "pids")) == 1
+
+
+def test_a_hook_that_fails_while_its_agent_is_dead_drains_its_node(site):
+    id = site.up(terms=hooks(site, epilog=f"{GATED}; false")).submit("", "true")
+    until((site.work / "gate").exists)
+    kill(site.agent())
+    pass_gate(site)
+    site.run("wait", id)
+    site.run("up")
+    assert states(site) == ["drained"]
+
+
+def test_a_job_that_began_before_the_hooks_gets_all_but_the_prologs_that_it_has_missed(site):
+    id, _ = site.up(cpus=1).start("-N 1-2 --elastic=workers")
+    site.up(
+        nodes=2, cpus=1, terms=hooks(site, prolog="echo in >> $SLURMD_NODENAME", epilog="echo out >> $SLURMD_NODENAME")
+    )
+    site.arrival()
+    site.run("cancel", id)
+    site.wait(id)
+    assert (read(site, "n1"), read(site, "n2")) == (["out"], ["in", "out"])
+
+
+def test_a_node_that_is_lost_before_an_epilog_is_drained(site):
+    id, _ = site.up(lease_seconds=0.5, terms=hooks(site, epilog="true")).start()
+    kill(site.agent())
+    site.wait(id)
+    site.run("up")
+    assert site.nodes()["n1"].reason == f"it was lost before the epilog of job {id}"
+
+
+@pytest.mark.hosts
+def test_a_cluster_can_leave_an_address_that_no_longer_works(network):
+    site = network.up(nodes=1)
+    kill(site.controller())
+    network.head.sh("ip address flush dev eth0")
+    assert "no address of this machine" in site.error("up", status=1)
+    site.run("up", "--listen", "")
+    site.run("run", "--", "true")
+
+
 def test_a_node_is_out_while_its_health_check_fails(site):
     (site.work / "n1").write_text("fan stopped\n")
     site.up(nodes=2, terms=hooks(site, health="! cat $SLURMD_NODENAME 2>/dev/null"))

@@ -55,7 +55,9 @@ class Forwarded:
 
     def _write_out(self, chunks: list[Output]) -> None:
         for chunk in chunks:
-            if chunk.number > self._written.get(chunk.key, 0):
+            if chunk.number > (written := self._written.get(chunk.key, 0)):
+                if chunk.number > written + 1:
+                    self._error = SuppleError(f"some output of job {self._call.id} was dropped, since nobody read it")
                 _write(chunk.stream, chunk.data)
                 self._written[chunk.key] = chunk.number
         self._call.taken = [(key, self._written[key]) for key in {chunk.key for chunk in chunks}]

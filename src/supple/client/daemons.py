@@ -47,9 +47,7 @@ def up(home: Home, changes: Mapping[str, object], takeover: bool = False, restar
         if was_up and (restart or _release(connection) not in (None, __version__)):
             _end_daemons(home, "controller", "agent")
         moves = (new.listen, new.advertise) != (old.listen, old.advertise)
-        if was_up and moves:
-            _start_controller(home, connection)
-        strands = was_up and moves and any(node.joined for node in connection.call(calls.Nodes(), list[calls.NodeInfo]))
+        strands = was_up and moves and _has_joined_nodes(home, connection)
         if was_up and (obstacle := _obstacle(new, old, strands)):
             _start(home, connection, old)
             if connection.call(calls.Status(), calls.ClusterInfo).running:
@@ -111,6 +109,14 @@ def _obstacle(new: Settings, old: Settings, strands: bool) -> str:
     if old.nodes != 0 and ((new.cpus, new.gpus) != (old.cpus, old.gpus) or set(old.node_names) - set(new.node_names)):
         return "this machine's nodes can be added to, but not changed,"
     return ""
+
+
+def _has_joined_nodes(home: Home, connection: Connection) -> bool:
+    try:
+        _start_controller(home, connection)
+    except SuppleError:  # the old address may be the very thing that no longer works
+        return False
+    return any(node.joined for node in connection.call(calls.Nodes(), list[calls.NodeInfo]))
 
 
 def _check_not_joined(home: Home) -> None:
@@ -187,7 +193,7 @@ def _start_or_undo(home: Home, connection: Connection, settings: Settings, befor
 
 
 def _start(home: Home, connection: Connection, settings: Settings) -> None:
-    home.prepare(settings.multi_user or None)
+    home.prepare(settings.multi_user)
     _claim(home)
     if home.read(home.settings_file, Settings) != settings:
         home.write(home.settings_file, settings)

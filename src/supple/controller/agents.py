@@ -55,6 +55,8 @@ class Agents:
                 self._links.await_node(node.name)
             else:
                 self._inventory.remove(node, now)
+        for name in self._supervisor.stays.restore() - self._links.nodes.keys():
+            self._links.await_node(name)
         self._inventory.survey(now)
 
     def arrive_and_leave(self, letters: Sequence[tuple[Ticket, Hello | None]], now: float) -> None:
@@ -103,7 +105,14 @@ class Agents:
     def expire_leases(self, now: float) -> None:
         if names := self._links.take_silent(self._settings.lease_seconds):
             log.warning("the lease has run out: %s", compress(names))
+            for name, id in self._supervisor.stays.give_up(set(names)).items():
+                self._drain(name, f"it was lost before the epilog of job {id}", now)
             self._supervisor.give_up(set(names), f"its node was silent for {self._settings.lease_seconds:g} s", now)
+
+    def _drain(self, name: str, reason: str, now: float) -> None:
+        if name in self._ledger.nodes and self._ledger.nodes[name].drained is None:
+            log.warning("draining %s: %s", name, printable(reason))
+            self._inventory.drain([name], reason, now)
 
     def _admit(self, ticket: Ticket, hello: Hello, now: float) -> bool:
         try:
@@ -149,21 +158,20 @@ class Agents:
                 supervisor.observe(Report(key, ended=now, stopped=True), now)
             else:
                 missed.setdefault(entry, []).append(serial)
-        supervisor.stays.repeat(arrived.keys())
         for entry, serials in missed.items():
             supervisor.order_launch(entry, serials, now)
         for name, (hello, _) in arrived.items():
             for report in hello.reports if name in self._links.nodes else ():
                 self._report(self._links.nodes[name], report, now)
+        supervisor.stays.repeat(arrived.keys())  # last, or one that has ended would be forgotten and then run again
 
     def _report(self, presence: Presence, report: Report, now: float) -> None:
         if presence.behind:
             times = {name: time + presence.behind for name in ("started", "ended") if (time := getattr(report, name))}
             report = replace(report, **times)
         known = self._supervisor.observe(report, now, presence.name)
-        if known and report.key[1] < 0 and report.error and self._ledger.nodes[presence.name].drained is None:
-            log.warning("draining %s: %s", presence.name, printable(report.error))
-            self._inventory.drain([presence.name], report.error, now)
+        if report.key[1] < 0 and report.error:
+            self._drain(presence.name, report.error, now)
         if report.ended:
             self._ended.append((presence, report))
         elif not known:

@@ -19,16 +19,27 @@ class Stays:
     def __init__(self, ledger: Ledger, outbox: Outbox, hooks: Hooks) -> None:
         self._ledger, self._outbox, self._hooks = ledger, outbox, hooks
 
+    def restore(self) -> set[str]:
+        """A job that began before there were hooks is past its prologs. Returns the nodes on which hooks run."""
+        nodes: set[str] = set()
+        for entry, run in self._ledger.running():
+            work = entry.work
+            if work.stay:
+                nodes.update(node for node, _ in work.stay.hooks.values())
+            elif (self._hooks.prolog or self._hooks.epilog) and work.launches > work.earlier_launches:
+                work.stay = Stay({node.name for node in run.allocation.held})
+                self._ledger.changed[entry.job.number] = entry
+        return nodes
+
     def prepare(self, entry: Entry, run: Run) -> Collection[str]:
         """Begin a stay on each new node. Returns those on which nothing may start yet."""
         work = entry.work
         if work.stay is None and not (self._hooks.prolog or self._hooks.epilog):
             return ()
-        late = work.stay is None and work.launches > work.earlier_launches  # it began before there were hooks
         stay = work.stay = work.stay or Stay()
         if new := [node.name for node in run.allocation.layout(run.target) if node.name not in stay.nodes]:
             stay.nodes.update(new)
-            self._start(entry, run, stay, new if self._hooks.prolog and not late else [], PROLOG)
+            self._start(entry, run, stay, new if self._hooks.prolog else [], PROLOG)
         return {node for node, _ in stay.hooks.values()}
 
     def leave(self, entry: Entry, run: Run, size: int) -> bool:
@@ -48,13 +59,17 @@ class Stays:
             if stay := entry.work.stay:
                 self._order(entry, run, {serial: hook for serial, hook in stay.hooks.items() if hook[0] in nodes})
 
-    def give_up(self, nodes: set[str]) -> None:
+    def give_up(self, nodes: set[str]) -> dict[str, str]:
+        """Returns those that miss an epilog by it, each with a job."""
+        missed: dict[str, str] = {}
         for entry, _ in self._ledger.running():
             stay = entry.work.stay
-            if stay and (stay.nodes & nodes or any(node in nodes for node, _ in stay.hooks.values())):
+            if stay and (lost := nodes & stay.nodes.union(node for node, _ in stay.hooks.values())):
+                missed |= dict.fromkeys(lost if self._hooks.epilog else (), entry.job.id)
                 stay.nodes -= nodes
                 stay.hooks = {serial: hook for serial, hook in stay.hooks.items() if hook[0] not in nodes}
                 self._ledger.touch(entry)
+        return missed
 
     def _start(self, entry: Entry, run: Run, stay: Stay, nodes: list[str], name: str) -> None:
         hooks = {-stay.hooks_run - at: (node, name) for at, node in enumerate(nodes, 1)}

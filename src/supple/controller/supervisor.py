@@ -67,7 +67,6 @@ class Supervisor:
 
     def give_up(self, nodes: set[str], reason: str, now: float) -> None:
         """Their leases have run out, so whatever may be run again has been killed there."""
-        self.stays.give_up(nodes)
         for entry, run in self._ledger.running():
             if lost := next((node for node in run.allocation.held if node.name in nodes), None):
                 self._exits.lose(entry, run, lost.name, reason, now)
