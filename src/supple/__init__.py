@@ -1,10 +1,10 @@
 """Supple: a batch system whose jobs grow and shrink while they run."""
 
-__version__ = "0.2.0"
-__all__ = ["SuppleError", "UsageError", "connect", "current_job"]
+__all__ = ["SuppleError", "UsageError", "__version__", "connect", "current_job"]
 
 from supple import compiled
 from supple.core.errors import SuppleError, UsageError
+from supple.version import __version__
 
 compiled.install()
 

@@ -14,7 +14,6 @@ from contextlib import closing, contextmanager, suppress
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
-from supple import __version__
 from supple.client.config import check_layout, checked
 from supple.client.connection import Connection, NoController
 from supple.core.entities import NODE
@@ -24,6 +23,7 @@ from supple.protocol.channel import dial
 from supple.protocol.home import Address, Home, new_address, this_host
 from supple.protocol.keys import Keys
 from supple.protocol.settings import Settings, stored_settings
+from supple.version import __version__
 
 IDLE_SECONDS = 600.0
 READY_SECONDS = 60.0

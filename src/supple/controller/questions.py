@@ -7,7 +7,6 @@ from math import inf
 import msgspec
 from msgspec.structs import replace
 
-from supple import __version__
 from supple.controller import outputs
 from supple.controller.access import Caller, controls
 from supple.controller.inventory import Inventory
@@ -24,6 +23,7 @@ from supple.formats.text import duration, readable
 from supple.protocol import calls
 from supple.protocol.hardware import NodeParts, Parts
 from supple.protocol.settings import Settings
+from supple.version import __version__
 
 MAX_FILES = 20_000
 PAGE_JOBS = 2500  # bounds how long one listing holds up everything else

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from supple.formats.text import printable
 from supple.protocol.channel import MAX_MESSAGE_BYTES, Channel, ProtocolError, peer_user
 
 log = logging.getLogger(__name__)
@@ -118,7 +117,7 @@ class Hub:
         self._refusals = Counter({minute: self._refusals[minute] + 1})
         if (count := self._refusals[minute]) <= MAX_REFUSALS_LOGGED:
             last = "; no more refusals are logged this minute" * (count == MAX_REFUSALS_LOGGED)
-            log.warning("refused %s: %s%s", what, printable(reason[:500]), last)
+            log.warning("refused %s: %s%s", what, reason[:500].encode("unicode_escape").decode(), last)
 
     def refuse(self, channel: Channel, reason: str) -> None:
         self.log_refusal("a connection", reason)
